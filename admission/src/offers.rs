@@ -1,0 +1,221 @@
+//! `revive_offers`: one pass over what has changed, from the highest priority down.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use gangway_common::{ExecutorId, Resources, Time};
+
+use crate::fit::{Placement, demand};
+use crate::gang_queue::{Rank, Shape};
+use crate::turn::Parts;
+use crate::{Admission, Decision, GangRequest, Share, Slots, TaskRequest, WorkId};
+
+/// Each reservation costs a pass over the executors to make, so their number is bounded.
+const MOST_RESERVATIONS: usize = 16;
+
+impl Admission {
+    /// Starts all that may start at `now`, and appends what the caller must do to `decisions`.
+    pub fn revive_offers(&mut self, now: Time, decisions: &mut Vec<Decision>) {
+        self.advance(now, decisions);
+        self.offer(decisions);
+        let blocking_waits = !self.blocking.is_empty() || !self.grants.long_pauses.is_empty();
+        if !blocking_waits || !self.settings.is_fair() {
+            let was_active = self.turn.active;
+            self.turn.forgive();
+            if was_active {
+                self.reserve_again = true;
+                self.offer(decisions);
+            }
+        } else {
+            let part = |vcores: u64| vcores as f64 / self.executors.vcores.max(1) as f64;
+            let parts =
+                Parts { gangs: part(self.grants.gang_vcores), blocking: part(self.grants.task_vcores) };
+            self.turn.observe(parts);
+        }
+        // After the offers, so that a gang which fits at its last moment still runs as a gang.
+        while let Some(work) = self.gangs.due_to_fall_back(self.now) {
+            self.dequeue_gang(work);
+            decisions.push(Decision::FallBack(work));
+        }
+        if self.reserve_again {
+            self.offer(decisions);
+        }
+        self.watch_drains();
+    }
+
+    fn advance(&mut self, now: Time, decisions: &mut Vec<Decision>) {
+        self.now = self.now.max(now);
+        self.reserve_again |= self.turn.advance(self.now, 2.0 * self.settings.debt_for_a_turn());
+        self.reserve_again |= self.gangs.take_starved(self.now);
+        while let Some(&(_, id)) = self.avoided.first().filter(|&&(until, _)| until <= self.now) {
+            self.avoided.pop_first();
+            self.executors[id].avoided = false;
+            self.usability_changed(id);
+        }
+        self.review_long_pauses(decisions);
+        self.move_reservations();
+        self.watch_drains();
+        self.end_stalled_drains();
+        if self.reservations.is_empty() {
+            self.begin_turn_if_owed();
+        }
+    }
+
+    fn offer(&mut self, decisions: &mut Vec<Decision>) {
+        let mut above = None;
+        while let Some(priority) = self.gangs.next_priority(above).max(self.blocking.next_priority(above)) {
+            let first = decisions.len();
+            self.serve_starved(priority, decisions);
+            if !self.turn.active {
+                self.start_gangs_that_fit(priority, decisions);
+            }
+            self.resume_paused(decisions);
+            let left_waiting = self.start_tasks(priority, decisions);
+            if self.turn.active {
+                self.start_gangs_that_fit(priority, decisions);
+            }
+            self.notice_passed_over(&left_waiting, &decisions[first..]);
+            above = Some(priority);
+        }
+        self.resume_paused(decisions);
+        self.reserve_again = false;
+    }
+
+    /// Gives starved gangs their reservations, oldest first, and starts those that are covered.
+    fn serve_starved(&mut self, priority: i32, decisions: &mut Vec<Decision>) {
+        if !self.reserve_again && self.reservations.iter().all(|reservation| reservation.missing > 0) {
+            return;
+        }
+        let mut walk =
+            self.gangs.walk(priority, self.executors.vcores, self.executors.version, |_| Duration::ZERO);
+        while let Some(rank) = walk.next()
+            && self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now)
+        {
+            let shape = self.gangs[rank.work].shape.clone();
+            let reserved = self.reservation_of(rank.work);
+            let older = &self.reservations[..self.reservations.partition_point(|older| older.rank < rank)];
+            if older.len() == MOST_RESERVATIONS || older.iter().any(|older| older.wants_every_vcore()) {
+                return;
+            }
+            if reserved.is_none() && self.yields_to_turn(&shape) {
+                continue;
+            }
+            let mut placement = reserved.map_or_else(|| self.place_gang(&self.gangs[rank.work]), |_| None);
+            if placement.is_none() {
+                let Some(index) = reserved.or_else(|| self.reserve(rank)) else { continue };
+                if self.reservations[index].missing == 0 && self.make_way(index, decisions) {
+                    placement = Some(self.reservations[index].placement());
+                }
+            }
+            walk.continue_after(&self.gangs, &shape, rank);
+            if let Some(placement) = placement {
+                self.start_gang(rank, &shape, placement, decisions);
+                // A turn that began any earlier would waste the drain that has just paid off.
+                self.begin_turn_if_owed();
+            }
+        }
+    }
+
+    fn begin_turn_if_owed(&mut self) {
+        if self.turn.begin_if_owed(self.settings.debt_for_a_turn()) {
+            let first =
+                self.reservations.iter().position(|reservation| self.yields_to_turn(&reservation.shape));
+            self.drop_reservations_from(first.unwrap_or(self.reservations.len()));
+        }
+    }
+
+    pub(crate) fn yields_to_turn(&self, shape: &Shape) -> bool {
+        self.turn.active
+            && !shape.lone_task
+            && self.blocking.next_priority(None).is_none_or(|top| top >= shape.priority)
+    }
+
+    fn start_gangs_that_fit(&mut self, priority: i32, decisions: &mut Vec<Decision>) {
+        // Lending to the shortest first lets the most gangs through before the reservation is due.
+        let key: fn(&Shape) -> Duration = if self.settings.is_fair() && !self.reservations.is_empty() {
+            |shape| shape.time_limit.unwrap_or(Duration::MAX)
+        } else {
+            |_| Duration::ZERO
+        };
+        let mut walk = self.gangs.walk(priority, self.executors.free, self.executors.version, key);
+        while let Some(rank) = walk.next() {
+            let gang = &self.gangs[rank.work];
+            let shape = gang.shape.clone();
+            if self.reservation_of(rank.work).is_some() {
+                walk.continue_after(&self.gangs, &shape, rank);
+            } else if let Some(placement) = self.place_gang(gang) {
+                walk.continue_after(&self.gangs, &shape, rank);
+                self.start_gang(rank, &shape, placement, decisions);
+            }
+        }
+    }
+
+    fn start_gang(&mut self, rank: Rank, shape: &Shape, placement: Placement, decisions: &mut Vec<Decision>) {
+        let work = rank.work;
+        if shape.lone_task {
+            return self.start_task(work, placement[0].0, decisions);
+        }
+        self.dequeue_gang(work);
+        let request =
+            TaskRequest { priority: shape.priority, time_limit: shape.time_limit, ..TaskRequest::default() };
+        let share = |(executor, counts): (ExecutorId, Vec<u32>)| {
+            let request = TaskRequest { each: demand(&shape.slots, &counts), ..request };
+            Share { executor, grant: self.grant(work, executor, request, true, self.now), counts }
+        };
+        decisions.push(Decision::StartGang { work, shares: placement.into_iter().map(share).collect() });
+    }
+
+    /// Gives each free vcore to the job that has the fewest. Returns the work whose turn it was but
+    /// which was too large.
+    fn start_tasks(&mut self, priority: i32, decisions: &mut Vec<Decision>) -> Vec<(WorkId, TaskRequest)> {
+        let mut too_large = Vec::new();
+        if self.executors.free == 0 {
+            return too_large;
+        }
+        let mut heads: BinaryHeap<_> = self.blocking.heads(priority).map(Reverse).collect();
+        while self.executors.free > 0
+            && let Some(Reverse((place, request))) = heads.pop()
+        {
+            let Some((current, work)) = self.blocking.head(request) else { continue };
+            if current == place {
+                let Some(executor) = self.place_task(request) else {
+                    too_large.extend((request.each != Resources::vcores(1)).then_some((work, request)));
+                    continue;
+                };
+                self.start_task(work, executor, decisions);
+            }
+            heads.push(Reverse((current, request)));
+        }
+        too_large
+    }
+
+    fn start_task(&mut self, work: WorkId, executor: ExecutorId, decisions: &mut Vec<Decision>) {
+        let Some(request) = self.blocking.get(work).map(|tasks| tasks.request) else { return };
+        self.dequeue_gang(work);
+        let grant = self.grant(work, executor, request, false, self.now);
+        self.blocking.served(work);
+        decisions.push(Decision::StartTask { work, executor, grant });
+    }
+
+    /// A large task that smaller work passes would starve as a gang does, so it queues as a gang of one.
+    fn notice_passed_over(&mut self, too_large: &[(WorkId, TaskRequest)], decisions: &[Decision]) {
+        for &(work, request) in too_large {
+            let passes = |decision: &Decision| match *decision {
+                Decision::StartTask { grant, .. } => !self.grants[grant].request.each.covers(request.each),
+                _ => matches!(decision, Decision::StartGang { .. }),
+            };
+            let waits = self.blocking.get(work).is_some_and(|tasks| tasks.waiting > 0);
+            if waits && self.gangs.get(work).is_none() && decisions.iter().any(passes) {
+                let gang = GangRequest {
+                    slots: vec![Slots { each: request.each, count: 1 }],
+                    priority: request.priority,
+                    queued_at: self.now,
+                    time_limit: request.time_limit,
+                    fall_back_at: None,
+                };
+                self.gangs.insert(work, gang, true, self.settings.patience_of_gangs());
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What a starved gang can expect of one executor, and when.
+
+use gangway_common::{Resources, Time};
+
+use crate::executors::Executor;
+use crate::grants::{Grant, State};
+use crate::{Admission, GrantId};
+
+/// What it is about a gang that changes its outlook.
+#[derive(Clone, Copy)]
+pub(crate) struct Viewpoint {
+    /// Tasks of a higher priority do not make way for it.
+    pub priority: i32,
+    /// Grants that were found stuck by this time are not waited for.
+    pub stalled_at: Option<Time>,
+    pub declares_memory: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Outlook {
+    pub free: Resources,
+    /// What the gang could have now: what is free, and what tasks would give up for it.
+    pub room: Resources,
+    /// What is held with no time limit. It may come free at any moment.
+    unlimited: Resources,
+    /// What time limits will free, soonest first.
+    limited: Vec<(Time, Resources)>,
+    /// Whether some pausable task holds too much memory to be paused.
+    pub memory_bound: bool,
+}
+
+/// How far a share is from being able to start. Less is better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Distance {
+    /// The earliest that it could be covered if tasks with time limits ran up to them.
+    pub not_before: Time,
+    /// Vcores that must still come free. Any lack of memory counts as one more.
+    pub missing: u32,
+}
+
+impl Outlook {
+    /// All that will come free unless it is stuck.
+    pub fn eventually(&self) -> Resources {
+        self.surely_by(Time::NEVER) + self.unlimited
+    }
+
+    pub fn surely_by(&self, time: Time) -> Resources {
+        self.room + self.limited.iter().take_while(|(end, _)| *end <= time).map(|&(_, held)| held).sum()
+    }
+
+    pub fn distance(&self, demand: Resources) -> Distance {
+        let (mut hoped, mut not_before) = (self.room + self.unlimited, Time::ZERO);
+        for &(end, held) in &self.limited {
+            if hoped.covers(demand) {
+                break;
+            }
+            (hoped, not_before) = (hoped + held, end);
+        }
+        let lack = demand - self.room;
+        Distance { not_before, missing: lack.vcores + u32::from(lack.memory > 0) }
+    }
+}
+
+impl Viewpoint {
+    pub fn may_evict(&self, grant: &Grant) -> bool {
+        let in_place = matches!(grant.state, State::Running | State::Paused { .. });
+        in_place && grant.request.restartable && grant.request.priority <= self.priority
+    }
+
+    fn may_pause(&self, grant: &Grant) -> bool {
+        grant.state == State::Running && grant.request.pausable && grant.request.priority <= self.priority
+    }
+
+    pub fn gave_up_on(&self, grant: &Grant) -> bool {
+        grant.stuck_at.is_some_and(|stuck_at| Some(stuck_at) <= self.stalled_at)
+    }
+}
+
+impl Admission {
+    pub(crate) fn outlook(&self, executor: &Executor, view: Viewpoint) -> Outlook {
+        let free = executor.free();
+        let mut outlook = Outlook { free, room: free, ..Outlook::default() };
+        if executor.special_grants == 0 {
+            outlook.unlimited = executor.capacity - free;
+            return outlook;
+        }
+        let too_large = self.too_large_to_pause(executor, view);
+        outlook.memory_bound = !too_large.is_empty();
+        // Summed as what stays taken, since tasks can be seen to hold more memory than there is.
+        let (mut kept, mut stuck) = (Resources::NONE, Resources::NONE);
+        for id in &executor.grants {
+            let grant = &self.grants[*id];
+            let keeps = if grant.state == State::Evicted || view.may_evict(grant) {
+                Resources::NONE
+            } else if view.may_pause(grant) && !too_large.contains(id) {
+                grant.holds.without_vcores()
+            } else {
+                grant.holds
+            };
+            kept += keeps;
+            match grant.ends_by() {
+                _ if keeps.is_none() => {}
+                _ if view.gave_up_on(grant) => stuck += keeps,
+                Some(end) => outlook.limited.push((end, keeps)),
+                None => outlook.unlimited += keeps,
+            }
+        }
+        outlook.room = executor.capacity - kept;
+        outlook.unlimited =
+            outlook.unlimited.least(executor.capacity - stuck - outlook.surely_by(Time::NEVER));
+        outlook.limited.sort_unstable();
+        outlook
+    }
+
+    /// The tasks that may be paused for the gang, all at once if need be.
+    pub(crate) fn pausable(&self, executor: &Executor, view: Viewpoint) -> Vec<GrantId> {
+        let too_large = self.too_large_to_pause(executor, view);
+        let grants = executor.grants.iter().copied();
+        grants.filter(|id| view.may_pause(&self.grants[*id]) && !too_large.contains(id)).collect()
+    }
+
+    /// A gang that declares its memory must fit beside what paused tasks hold. One that does not is
+    /// left at least half of the executor's, so the largest tasks beyond that half are not paused.
+    fn too_large_to_pause(&self, executor: &Executor, view: Viewpoint) -> Vec<GrantId> {
+        let allowance = executor.capacity.memory / 2;
+        if view.declares_memory || executor.used.memory <= allowance {
+            return Vec::new();
+        }
+        let memory = |id: &GrantId| self.grants[*id].holds.memory;
+        let mut held: u64 = executor.paused.iter().map(memory).sum();
+        let mut tasks: Vec<_> =
+            executor.grants.iter().copied().filter(|&id| view.may_pause(&self.grants[id])).collect();
+        tasks.sort_by_key(memory);
+        tasks.retain(|id| {
+            held += memory(id);
+            held > allowance
+        });
+        tasks
+    }
+}

@@ -1,0 +1,76 @@
+//! What callers ask for, and what they are told to do.
+
+use std::time::Duration;
+
+use gangway_common::{ExecutorId, JobId, Resources, Time};
+
+use crate::GrantId;
+
+/// A gang, or a set of like tasks. `part` tells apart those of one job, and is the caller's to choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkId {
+    pub job: JobId,
+    pub part: u32,
+}
+
+/// `count` slots that each need `each`, with at least one vcore, on a single executor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slots {
+    pub each: Resources,
+    pub count: u32,
+}
+
+impl Slots {
+    pub fn total(groups: &[Slots]) -> Resources {
+        groups.iter().map(|slots| slots.each * slots.count).sum()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct GangRequest {
+    pub slots: Vec<Slots>,
+    pub priority: i32,
+    pub queued_at: Time,
+    /// The longest that the gang can run.
+    pub time_limit: Option<Duration>,
+    pub fall_back_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskRequest {
+    // First, so that requests sort by it.
+    pub priority: i32,
+    pub each: Resources,
+    pub time_limit: Option<Duration>,
+    pub pausable: bool,
+    pub restartable: bool,
+}
+
+/// Decisions must be carried out in order: a pause comes before the start that needs it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    StartGang {
+        work: WorkId,
+        shares: Vec<Share>,
+    },
+    StartTask {
+        work: WorkId,
+        executor: ExecutorId,
+        grant: GrantId,
+    },
+    Pause(GrantId),
+    Resume(GrantId),
+    /// End this restartable task, release its grant once it has gone, and queue it again.
+    Evict(GrantId),
+    /// The gang has left the queue, and should be queued as blocking work.
+    FallBack(WorkId),
+}
+
+/// One executor's part of a gang.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub executor: ExecutorId,
+    pub grant: GrantId,
+    /// How many slots of each group in [`GangRequest::slots`].
+    pub counts: Vec<u32>,
+}

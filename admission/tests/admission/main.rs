@@ -1,0 +1,6 @@
+//! Admission on a virtual clock.
+
+mod fairness;
+mod gangs;
+mod harness;
+mod properties;

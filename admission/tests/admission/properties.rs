@@ -1,0 +1,112 @@
+//! Random clusters and workloads. The harness checks at every step that nothing is overcommitted, that no
+//! gang starts in part, and that every reservation is for a whole gang that can fit.
+
+use gangway_admission::{Slots, TaskRequest};
+use gangway_common::{ExecutorId, Resources};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::harness::{Cluster, Spec, seconds};
+
+#[derive(Clone, Debug)]
+enum Step {
+    Submit(Spec),
+    Advance(u64),
+    AddExecutor(u32),
+    SetAvailable(bool),
+    Avoid(u64),
+    Cancel(prop::sample::Index),
+    ObserveMemory(prop::sample::Index, u64),
+}
+
+fn resources() -> impl Strategy<Value = Resources> {
+    let (vcores, memory) =
+        (prop_oneof![3 => Just(1), 1 => 1..6u32], prop_oneof![3 => Just(0), 1 => 0..70u64]);
+    (vcores, memory).prop_map(|(vcores, memory)| Resources { vcores, memory })
+}
+
+prop_compose! {
+    fn spec()(
+        slots in prop::collection::vec((resources(), 1..7u32), 0..3),
+        (each, tasks, run) in (resources(), 1..30u32, prop_oneof![4 => 0..20u64, 1 => 0..2000u64]),
+        (pausable, restartable) in (prop::bool::weighted(0.3), prop::bool::weighted(0.2)),
+        (priority, slack) in (prop_oneof![5 => Just(0), 1 => -1..2], prop::option::of(0..100u64)),
+    ) -> Spec {
+        let time_limit = slack.map(|slack| seconds(run + slack + 1));
+        Spec {
+            slots: slots.into_iter().map(|(each, count)| Slots { each, count }).collect(),
+            tasks,
+            request: TaskRequest { priority, each, time_limit, pausable, restartable },
+            run: seconds(run),
+            fallback_after: None,
+        }
+    }
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        8 => spec().prop_map(Step::Submit),
+        5 => (0..30u64).prop_map(Step::Advance),
+        1 => (1..7u32).prop_map(Step::AddExecutor),
+        1 => any::<bool>().prop_map(Step::SetAvailable),
+        1 => (0..20u64).prop_map(Step::Avoid),
+        1 => any::<prop::sample::Index>().prop_map(Step::Cancel),
+        1 => (any::<prop::sample::Index>(), 0..120u64).prop_map(|(job, bytes)| Step::ObserveMemory(job, bytes)),
+    ]
+}
+
+fn take(cluster: &mut Cluster, step: Step) {
+    let works: Vec<_> = cluster.jobs.keys().copied().collect();
+    match step {
+        Step::Submit(spec) => _ = cluster.submit(spec),
+        Step::Advance(time) => cluster.advance(seconds(time)),
+        Step::AddExecutor(vcores) => cluster.add_executor(vcores),
+        Step::SetAvailable(available) => cluster.admission.set_available(ExecutorId(0), available),
+        Step::Avoid(time) => cluster.admission.avoid(ExecutorId(0), cluster.now + seconds(time)),
+        _ if works.is_empty() => {}
+        Step::Cancel(job) => cluster.cancel(*job.get(&works)),
+        Step::ObserveMemory(job, bytes) if cluster.jobs[job.get(&works)].spec.slots.is_empty() => {
+            cluster
+                .grants(*job.get(&works))
+                .first()
+                .inspect(|&&grant| cluster.admission.observe_memory(grant, bytes));
+        }
+        Step::ObserveMemory(..) => {}
+    }
+    cluster.offer();
+    for holder in cluster.holders().into_iter().flatten() {
+        assert!(cluster.admission.could_fit(&cluster.jobs[&holder].spec.slots));
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn every_job_that_can_fit_finishes(sizes in prop::collection::vec(1..7u32, 1..5), steps in prop::collection::vec(step(), 1..60)) {
+        let mut cluster = Cluster::new();
+        sizes.into_iter().for_each(|vcores| cluster.add_executor(vcores));
+        steps.into_iter().for_each(|step| take(&mut cluster, step));
+        take(&mut cluster, Step::SetAvailable(true));
+        cluster.advance(seconds(3_000_000));
+        for (&work, job) in &cluster.jobs {
+            let one_task = [Slots { each: job.spec.request.each, count: 1 }];
+            let fits = cluster.admission.could_fit(if job.spec.slots.is_empty() { &one_task } else { &job.spec.slots });
+            prop_assert!(cluster.is_finished(work) || !fits, "{:?}: {:?}", job.spec, cluster.admission.why(work));
+        }
+    }
+
+    #[test]
+    fn an_endless_backlog_starves_no_gang(sizes in prop::collection::vec(1..7u32, 1..4), backlogs in prop::collection::vec(spec(), 1..4), gang in spec()) {
+        let mut cluster = Cluster::new();
+        sizes.into_iter().for_each(|vcores| cluster.add_executor(vcores));
+        prop_assume!(!gang.slots.is_empty() && cluster.admission.could_fit(&gang.slots));
+        for backlog in backlogs {
+            let run = seconds(backlog.run.as_secs() % 20 + 1);
+            cluster.submit(Spec { slots: Vec::new(), tasks: 1 << 30, run, ..backlog }.priority(0));
+        }
+        let gang = cluster.submit(Spec { request: TaskRequest { priority: 0, ..gang.request }, ..gang });
+        cluster.advance(seconds(300));
+        prop_assert!(cluster.started(gang).is_some(), "{:?}", cluster.admission.why(gang));
+    }
+}

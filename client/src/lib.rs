@@ -1,0 +1,140 @@
+//! The Rust client of the Gangway scheduler.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! use gangway_client::{Access, Client, v1};
+//!
+//! let client = Client::new(&Access::load("client.access".as_ref())?)?;
+//! let definition = "stages: [{name: hello, run: echo hello}]".to_owned();
+//! let job = client.submit(v1::SubmitJobRequest { definition, ..Default::default() }).await?;
+//! println!("{}", client.wait(&job.id).await?.state());
+//! # Ok(()) }
+//! ```
+
+mod error;
+mod retry;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use gangway_proto::transport::{self, Connection, MESSAGE_BYTES, SCHEDULER_NAME};
+use gangway_proto::v1::scheduler_client::SchedulerClient;
+
+pub use error::Error;
+pub use gangway_proto::access::Access;
+pub use gangway_proto::v1;
+
+pub type Result<T> = std::result::Result<T, Error>;
+pub type Stream<T> = BoxStream<'static, Result<T>>;
+
+type Rpc = SchedulerClient<Connection>;
+
+/// A scheduler that has never answered is an error at once. Once it has, calls and streams ride
+/// through its restarts, with nothing lost or doubled.
+#[derive(Clone)]
+pub struct Client {
+    rpc: Rpc,
+    address: Arc<str>,
+    has_answered: Arc<AtomicBool>,
+}
+
+fn job_ref(id: &str) -> v1::JobRef {
+    v1::JobRef { id: id.to_owned() }
+}
+
+impl Client {
+    /// It dials on the first call. It must be made inside a tokio runtime.
+    pub fn new(access: &Access) -> Result<Client> {
+        let connection =
+            transport::connect(access, &access.address, SCHEDULER_NAME).map_err(Error::BadAccess)?;
+        let rpc = SchedulerClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
+        Ok(Client { rpc, address: access.address.as_str().into(), has_answered: Arc::default() })
+    }
+
+    /// A request with no `key` gets a random one, so that sending it again cannot make two jobs.
+    pub async fn submit(&self, mut request: v1::SubmitJobRequest) -> Result<v1::Job> {
+        if request.key.is_empty() {
+            request.key = gangway_proto::access::random_token()[..32].to_owned();
+        }
+        self.call(request, |mut rpc, request| async move { rpc.submit_job(request).await }).await
+    }
+
+    pub async fn job(&self, id: &str) -> Result<v1::Job> {
+        self.call(job_ref(id), |mut rpc, request| async move { rpc.get_job(request).await }).await
+    }
+
+    /// The job now and as it changes, up to its end.
+    pub fn watch(&self, id: &str) -> Stream<v1::Job> {
+        self.follow(job_ref(id), |mut rpc, request| async move { rpc.watch_job(request).await }, |_, _| {})
+    }
+
+    /// Returns the job once it has finished, however it did.
+    pub async fn wait(&self, id: &str) -> Result<v1::Job> {
+        let last = self.watch(id).try_fold(None, async |_, job| Ok(Some(job))).await?;
+        last.ok_or_else(|| {
+            Error::Refused(tonic::Status::internal("the scheduler said nothing about the job"))
+        })
+    }
+
+    pub async fn jobs(&self, active: bool) -> Result<Vec<v1::Job>> {
+        let list = |mut rpc: Rpc, request| async move {
+            let pages = rpc.list_jobs(request).await?.into_inner();
+            pages.map_ok(|page| page.jobs).try_concat().await.map(tonic::Response::new)
+        };
+        self.call(v1::ListJobsRequest { active }, list).await
+    }
+
+    pub async fn tasks(&self, filter: v1::TaskFilter) -> Result<Vec<v1::Task>> {
+        let list = |mut rpc: Rpc, request| async move {
+            let pages = rpc.list_tasks(request).await?.into_inner();
+            pages.map_ok(|page| page.tasks).try_concat().await.map(tonic::Response::new)
+        };
+        self.call(filter, list).await
+    }
+
+    pub async fn why(&self, id: &str) -> Result<v1::Explanation> {
+        self.call(job_ref(id), |mut rpc, request| async move { rpc.explain_job(request).await }).await
+    }
+
+    /// Returns at once. The job is cancelled when its last process has gone.
+    pub async fn cancel(&self, id: &str) -> Result<v1::Job> {
+        self.call(job_ref(id), |mut rpc, request| async move { rpc.cancel_job(request).await }).await
+    }
+
+    pub async fn retry(&self, request: v1::RetryJobRequest) -> Result<v1::Job> {
+        self.call(request, |mut rpc, request| async move { rpc.retry_job(request).await }).await
+    }
+
+    /// The job's output, up to its end: in task order, or with `live` as it arrives.
+    pub fn output(&self, id: &str, live: bool) -> Stream<Vec<v1::Chunk>> {
+        let request = v1::ReadOutputRequest { job: id.to_owned(), live, skip_bytes: 0 };
+        let read = |mut rpc: Rpc, request| async move { rpc.read_output(request).await };
+        self.follow(request, read, |request, list| request.skip_bytes += bytes_in(list))
+            .map_ok(|list| list.chunks)
+            .boxed()
+    }
+
+    pub fn logs(&self, filter: v1::TaskFilter, follow: bool) -> Stream<Vec<v1::Chunk>> {
+        let request = v1::ReadLogsRequest { filter: Some(filter), follow, skip_bytes: 0 };
+        let read = |mut rpc: Rpc, request| async move { rpc.read_logs(request).await };
+        self.follow(request, read, |request, list| request.skip_bytes += bytes_in(list))
+            .map_ok(|list| list.chunks)
+            .boxed()
+    }
+
+    pub async fn executors(&self) -> Result<Vec<v1::Executor>> {
+        let list = |mut rpc: Rpc, request| async move { rpc.list_executors(request).await };
+        Ok(self.call(v1::ListExecutorsRequest {}, list).await?.executors)
+    }
+
+    pub async fn drain(&self, name: &str, undo: bool) -> Result<v1::Executor> {
+        let request = v1::DrainExecutorRequest { name: name.to_owned(), undo };
+        self.call(request, |mut rpc, request| async move { rpc.drain_executor(request).await }).await
+    }
+}
+
+fn bytes_in(list: &v1::ChunkList) -> u64 {
+    list.chunks.iter().map(|chunk| chunk.data.len() as u64).sum()
+}

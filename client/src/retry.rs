@@ -1,0 +1,83 @@
+//! Carries calls and streams across a restart of the scheduler.
+
+use std::error::Error as _;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::StreamExt;
+use gangway_proto::transport;
+use tokio::time::Instant;
+use tonic::{Code, Response, Status, Streaming};
+
+use crate::{Client, Error, Result, Rpc, Stream};
+
+/// How long a scheduler that has answered before may stay away.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(600);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+impl Client {
+    pub(crate) async fn call<Q: Clone, A, F>(&self, request: Q, send: impl Fn(Rpc, Q) -> F) -> Result<A>
+    where
+        F: Future<Output = std::result::Result<Response<A>, Status>>,
+    {
+        let mut outage = None;
+        loop {
+            match send(self.rpc.clone(), request.clone()).await {
+                Ok(answer) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    return Ok(answer.into_inner());
+                }
+                Err(status) => self.pause_after(status, &mut outage).await?,
+            }
+        }
+    }
+
+    /// `advance` moves the request past each item, so that a broken stream goes on where it stopped.
+    pub(crate) fn follow<Q, A, F>(
+        &self,
+        request: Q,
+        open: fn(Rpc, Q) -> F,
+        advance: fn(&mut Q, &A),
+    ) -> Stream<A>
+    where
+        Q: Clone + Send + 'static,
+        A: Send + 'static,
+        F: Future<Output = std::result::Result<Response<Streaming<A>>, Status>> + Send + 'static,
+    {
+        let step = move |(client, mut request, mut stream): (Client, Q, Option<Streaming<A>>)| async move {
+            let mut outage = None;
+            loop {
+                let mut items = match stream.take() {
+                    Some(items) => items,
+                    None => client.call(request.clone(), open).await?,
+                };
+                match items.message().await {
+                    Ok(None) => return Ok(None),
+                    Ok(Some(item)) => {
+                        advance(&mut request, &item);
+                        return Ok(Some((item, (client, request, Some(items)))));
+                    }
+                    Err(status) => client.pause_after(status, &mut outage).await?,
+                }
+            }
+        };
+        futures::stream::try_unfold((self.clone(), request, None), step).boxed()
+    }
+
+    /// Fails unless the call is worth making again.
+    async fn pause_after(&self, status: Status, outage: &mut Option<Instant>) -> Result<()> {
+        // Only a fault of the connection has a source: the scheduler's own answers do not.
+        if status.code() != Code::Unavailable && status.source().is_none() {
+            return Err(Error::Refused(status));
+        }
+        let so_far = outage.get_or_insert_with(Instant::now).elapsed();
+        if !self.has_answered.load(Ordering::Relaxed) || so_far > LONGEST_OUTAGE {
+            return Err(Error::Unreachable {
+                address: self.address.to_string(),
+                cause: transport::describe(&status),
+            });
+        }
+        tokio::time::sleep(so_far.clamp(Duration::from_millis(10), LONGEST_PAUSE)).await;
+        Ok(())
+    }
+}

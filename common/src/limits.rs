@@ -1,0 +1,16 @@
+//! The limits on a job, as `docs/job-files.md` states them.
+
+pub const JOB_FILE_BYTES: usize = 16 << 20;
+/// Commands and `env`, after `defaults` have been copied into every stage.
+pub const EXPANDED_BYTES: usize = 64 << 20;
+pub const NAME_BYTES: usize = 200;
+pub const STAGES: usize = 100_000;
+pub const TASKS: u64 = 10_000_000;
+pub const GANG_TASKS: u64 = 1_000_000;
+/// Tasks of a stage that reads by `hash` or `spread`.
+pub const PARTITIONS: u32 = 100_000;
+pub const VCORES: u32 = 65_536;
+pub const RETRIES: u32 = 10_000;
+pub const INPUT_FILES: usize = 1_000_000;
+/// How often one task may be lost with its executor or its input before the job fails.
+pub const LOSSES: u8 = 10;

@@ -1,0 +1,245 @@
+//! What the scheduler and an executor say to each other. Both run the same version of Gangway.
+//!
+//! Reports are numbered, and the executor keeps each until the scheduler has committed it, so each is
+//! applied once and in order. Orders are not kept: after a reconnection the scheduler compares the
+//! executor's [`Hello`] with what it believes, and orders whatever closes the gap.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Plan;
+use crate::{AttemptId, ExecutorId, JobId, Resources, StageId, TaskAttempt, TaskId};
+
+/// Who an executor is and what it offers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    pub name: String,
+    /// Identifies its work folder, which one executor at a time can hold.
+    pub home: String,
+    /// Where its peers reach it.
+    pub address: String,
+    pub capacity: Resources,
+}
+
+/// The first message of a connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub registration: Registration,
+    /// The id that it had, if it is reconnecting.
+    pub id: Option<ExecutorId>,
+    /// The jobs that it keeps anything for.
+    pub jobs: Vec<JobId>,
+    pub leaving: bool,
+    pub attempts: Vec<HeldAttempt>,
+}
+
+/// An attempt that the executor has been given and whose end the scheduler has not yet committed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeldAttempt {
+    pub id: TaskAttempt,
+    pub number: u32,
+    pub gang: bool,
+    /// How long ago it was launched.
+    pub ran: Duration,
+    pub state: HeldState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HeldState {
+    /// A member of a gang that has not been started.
+    Prepared,
+    Running,
+    Paused,
+    /// Its end is told by the report with this number.
+    Ended(u64),
+}
+
+/// From the scheduler to an executor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Sent once, before anything else about the job.
+    Job {
+        job: JobId,
+        plan: Arc<Plan>,
+    },
+    /// Sent once, before any order that names the peer.
+    Peer {
+        id: ExecutorId,
+        address: String,
+    },
+    /// The peer has been given up, so nothing more is to be expected of it.
+    PeerGone(ExecutorId),
+    ResolveInput {
+        job: JobId,
+        stage: StageId,
+    },
+    /// The files that the stage's `input` matched.
+    Input {
+        job: JobId,
+        stage: StageId,
+        files: Arc<[InputFile]>,
+    },
+    /// Where each task of a finished stage left its output. It replaces any earlier list.
+    Outputs {
+        job: JobId,
+        stage: StageId,
+        locations: Arc<[Location]>,
+    },
+    Launch(Launch),
+    /// Asks the executor to accept its share of a gang, without starting it.
+    Prepare(Arc<GangLayout>),
+    /// Starts a prepared gang. `ports` has the rendezvous port of each `gang` stage.
+    Start {
+        job: JobId,
+        attempt: AttemptId,
+        ports: Vec<(StageId, u16)>,
+    },
+    /// Ends every task of the attempt that is here.
+    Stop {
+        attempt: AttemptId,
+    },
+    Pause {
+        attempt: AttemptId,
+    },
+    Resume {
+        attempt: AttemptId,
+    },
+    /// Nothing needs the stage's materialized output any more.
+    Release {
+        job: JobId,
+        stage: StageId,
+    },
+    /// The job has finished.
+    Forget {
+        job: JobId,
+    },
+}
+
+/// Starts one blocking task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: TaskAttempt,
+    /// Counts this task's attempts, from 1.
+    pub number: u32,
+    /// For each `forward` edge, the one output that this task reads.
+    pub forwarded: Vec<(StageId, Location)>,
+}
+
+/// Where every task of a gang runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GangLayout {
+    pub job: JobId,
+    pub attempt: AttemptId,
+    pub number: u32,
+    /// For each stage in order, the executor of each task.
+    pub stages: Vec<(StageId, Vec<ExecutorId>)>,
+}
+
+impl GangLayout {
+    pub fn executors_of(&self, stage: StageId) -> Option<&[ExecutorId]> {
+        let position = self.stages.binary_search_by_key(&stage, |(id, _)| *id).ok()?;
+        Some(&self.stages[position].1)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (TaskId, ExecutorId)> + '_ {
+        self.stages.iter().flat_map(|(stage, executors)| {
+            (0..).zip(executors).map(|(index, &executor)| (TaskId { stage: *stage, index }, executor))
+        })
+    }
+}
+
+/// Where a task's materialized output lies.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pub executor: ExecutorId,
+    pub attempt: AttemptId,
+}
+
+/// A file as it was when its stage's `input` was resolved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputFile {
+    /// The path's bytes, which need not be UTF-8.
+    pub path: Vec<u8>,
+    pub size: u64,
+    pub modified_nanos: i64,
+}
+
+/// From an executor to the scheduler.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Report {
+    InputResolved {
+        job: JobId,
+        stage: StageId,
+        files: Result<Arc<[InputFile]>, String>,
+    },
+    /// The executor's share of a gang is ready. It picks the port of each stage whose rank 0 it holds.
+    Accepted {
+        job: JobId,
+        attempt: AttemptId,
+        ports: Vec<(StageId, u16)>,
+    },
+    Output(Output),
+    /// The task's whole process tree has gone, and all its output has been reported.
+    Ended {
+        id: TaskAttempt,
+        outcome: Outcome,
+        ran: Duration,
+    },
+    /// The bytes that each pausable task really holds.
+    Memory(Vec<(TaskAttempt, u64)>),
+    /// The executor is about to exit, and wants no more work.
+    Leaving,
+    /// The executor's last report. None of its tasks is left.
+    Left,
+}
+
+/// The next piece of what a task wrote.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub id: TaskAttempt,
+    pub stream: Stream,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// `digest` is a hash of the task's stdout, which tells whether a rerun wrote the same.
+    Succeeded {
+        digest: u64,
+    },
+    Failed(Failure),
+    /// It was ended by [`Order::Stop`], or because its executor is leaving.
+    Stopped,
+    /// The materialized output of `stage` could not be read from `holder`.
+    InputLost {
+        stage: StageId,
+        holder: ExecutorId,
+        cause: String,
+    },
+    /// Something other than the task broke, such as a stream to another executor.
+    Interrupted(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    #[error("exited with code {0}")]
+    Exit(i32),
+    #[error("was killed by signal {0}")]
+    Signal(i32),
+    #[error("ran past its time limit")]
+    TimeLimit,
+    #[error("failed: {0}")]
+    Other(String),
+    /// Only the scheduler says this.
+    #[error("was lost: {0}")]
+    Lost(String),
+}

@@ -1,0 +1,105 @@
+use std::time::Duration;
+
+use gangway_common::job_file::JobFile;
+use gangway_common::plan::{Plan, Records, Run, regions, slots};
+use gangway_common::{Resources, StageId};
+
+fn compile(text: &str) -> Result<Plan, String> {
+    JobFile { text, source: "job.yaml", workdir: "/w", ..JobFile::default() }
+        .compile()
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn an_error_gives_the_file_the_line_and_the_cause() {
+    for (fields, error) in [
+        ("retrys: 2", "4: unknown field `retrys`; did you mean `retries`?"),
+        ("Tasks: 2", "4: unknown field `Tasks`; did you mean `tasks`?"),
+        ("artifacts: [x]", "4: this version of Gangway does not support `artifacts`"),
+        ("records: line", "4: unknown value `line`; did you mean `lines`?"),
+        ("tasks: 0", "4: `tasks` must be from 1 to 10000000, not 0"),
+        ("tasks: many", "4: "),
+        ("vcores: -1", "4: `vcores` must be from 1"),
+        ("time_limit: 30", "4: `30` is not a duration"),
+        ("memory: 512", "4: `512` is not a size"),
+        ("run: twice", "4: "),
+        ("after: a", "2: the stages form a cycle: `a` waits for `a`"),
+        ("env: {A=B: c}", "4: `env` cannot set"),
+        ("input: s3://bucket/x", "4: `input` takes local paths"),
+        ("partition: hash", "2: `partition` and `materialize` belong on the stage that reads"),
+        ("\n- {name: a, run: x}", "5: two stages are named `a`"),
+        ("\n- {name: b}", "5: stage `b` needs `run`"),
+        ("\n- {name: b, run: x, tasks: 2,\n   from: a}", "6: stage `b` has 2 tasks, so it needs `partition`"),
+        ("\n- {name: b, run: x, tasks: 2, from: a, partition: forward}", "5: `forward` needs equal numbers"),
+        ("\n- name: b\n  run: x\n  from:\n  - a\n  - {stage: a}", "9: stage `b` reads `a` twice"),
+        ("\n- name: b\n  run: x\n  from:\n  - {stag: a}", "8: unknown field `stag`; did you mean `stage`?"),
+        ("\n- {name: b, run: x, from: a, after: a}\nmode: pipelined", "5: `b` waits for `a` to finish"),
+    ] {
+        let found = compile(&format!("stages:\n- name: a\n  run: x\n  {fields}\n")).unwrap_err();
+        assert!(found.starts_with(&format!("job.yaml:{error}")), "{fields}: {found}");
+    }
+}
+
+#[test]
+fn regions_that_would_wait_for_each_other_are_refused() {
+    let job = "mode: pipelined\ndefaults: {run: cat}\nstages:
+- {name: a}\n- {name: b, after: a}\n- {name: c, from: a, after: b}";
+    assert!(compile(job).unwrap_err().contains("regions would wait for each other"));
+    assert_eq!(regions(&compile(&job.replace("pipelined", "blocking")).unwrap()).len(), 3);
+}
+
+#[test]
+fn a_stages_own_value_replaces_the_default_and_maps_merge() {
+    let job = "defaults: {retries: 2, time_limit: 1.5m, workdir: sub, env: {A: 1.10, B: no}}
+stages:\n- {name: a, run: yes, retries: 0, env: {B: true}}\n- {name: b, run: [sleep, 01, true], workdir: /abs}";
+    let [a, b] = &compile(job).unwrap().stages[..] else { panic!() };
+    assert_eq!((a.retries, b.retries, b.time_limit), (0, 2, Some(Duration::from_secs(90))));
+    assert_eq!(
+        [&a.env["A"], &a.env["B"], &b.env["B"], &a.workdir, &b.workdir],
+        ["1.10", "true", "no", "/w/sub", "/abs"]
+    );
+    assert_eq!(a.run, Run::Script("yes".into()));
+    assert_eq!(b.run, Run::Arguments(["sleep", "01", "true"].map(String::from).into()));
+}
+
+#[test]
+fn a_file_as_windows_saves_it_gives_the_same_plan() {
+    let clean = "name: x\nstages:\n  - name: a\n    run: |\n      echo one\n      echo two\n";
+    assert_eq!(
+        compile(&format!("\u{feff}\r\n{}\r\n", clean.replace('\n', "\r\n"))),
+        Ok(compile(clean).unwrap())
+    );
+    let json = "{\n\t\"stages\": [{\"name\":\"a\",\"run\":\"echo \\ud83d\\ude00\"}]\n}";
+    assert_eq!(compile(json).unwrap().stages[0].run, Run::Script("echo 😀".into()));
+}
+
+#[test]
+fn an_edge_has_its_writers_records_unless_told_otherwise() {
+    let job = "defaults: {run: x}\nstages:\n- {name: a}\n- {name: b, from: a, records: nul}
+- {name: c, from: [a, b], records: bytes}\n- {name: d, from: [{stage: b, records: lines}]}";
+    let plan = compile(job).unwrap();
+    let edges: Vec<_> = plan.stages.iter().flat_map(|stage| &stage.from).map(|edge| edge.records).collect();
+    assert_eq!(edges, [Records::Lines, Records::Bytes, Records::Nul, Records::Lines]);
+}
+
+#[test]
+fn a_slot_takes_the_largest_vcores_and_the_sum_of_the_memory() {
+    let job = "mode: pipelined\ndefaults: {run: x, partition: hash, memory: 1KB}\nstages:
+- {name: a, tasks: 4}\n- {name: b, from: a, tasks: 1, vcores: 3}\n- {name: c, from: b, tasks: 2, exclusive: true}";
+    let groups = slots(&compile(job).unwrap(), &[0, 1, 2].map(StageId));
+    let shapes: Vec<_> = groups.iter().map(|group| (group.tasks.len(), group.each)).collect();
+    let slot = |vcores, memory| Resources { vcores, memory };
+    assert_eq!(shapes, [(1, slot(3, 2000)), (3, slot(1, 1000)), (2, slot(1, 1000))]);
+}
+
+#[test]
+fn large_jobs_are_ordinary_and_bombs_are_refused() {
+    let chain: String =
+        (1..20_000).map(|index| format!("- {{name: s{index}, from: s{}}}\n", index - 1)).collect();
+    let plan = compile(&format!("defaults: {{run: x}}\nstages:\n- {{name: s0, tasks: 5000000}}\n{chain}"));
+    assert_eq!(plan.unwrap().stages.len(), 20_000);
+    let copied = format!("defaults: {{run: {}}}\nstages:\n- {{name: s0}}\n{chain}", "x".repeat(1 << 20));
+    assert!(compile(&copied).unwrap_err().contains("may total at most 64.0 MiB"));
+    assert!(compile(&"#".repeat(17 << 20)).unwrap_err().contains("at most 16.0 MiB"));
+    assert!(compile("").is_err() && compile("stages: []").unwrap_err().contains("at least one stage"));
+}

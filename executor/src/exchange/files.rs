@@ -1,0 +1,101 @@
+//! Files in the work folder, each counted against its job's quota and deleted when it is dropped.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use gangway_common::protocol::{Failure, Outcome};
+use tempfile::{NamedTempFile, TempPath};
+
+use crate::work_dir::WorkDir;
+
+/// What one job has on this executor's disk.
+pub struct Disk {
+    work_dir: Arc<WorkDir>,
+    used: AtomicU64,
+}
+
+impl Disk {
+    pub fn new(work_dir: Arc<WorkDir>) -> Self {
+        Disk { work_dir, used: AtomicU64::new(0) }
+    }
+}
+
+pub fn disk_failure(error: io::Error) -> Outcome {
+    Outcome::Failed(Failure::Other(format!(
+        "cannot keep data between stages on the executor's disk: {error}"
+    )))
+}
+
+/// It exists on disk only once something is written.
+pub struct ScratchFile {
+    disk: Arc<Disk>,
+    path: Option<TempPath>,
+    file: Option<File>,
+    len: u64,
+}
+
+impl ScratchFile {
+    pub fn new(disk: Arc<Disk>) -> Self {
+        ScratchFile { disk, path: None, file: None, len: 0 }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn append(&mut self, data: &[u8]) -> io::Result<Range<u64>> {
+        let (start, bytes, quota) = (self.len, data.len() as u64, self.disk.work_dir.disk_quota);
+        self.len += bytes;
+        if self.disk.used.fetch_add(bytes, Ordering::Relaxed) + bytes > quota {
+            return Err(io::Error::other(format!(
+                "the job passed its quota of {} (--disk-quota)",
+                ByteSize(quota)
+            )));
+        }
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => {
+                let (file, path) = NamedTempFile::new_in(&self.disk.work_dir.exchange)?.into_parts();
+                self.path = Some(path);
+                self.file.insert(file)
+            }
+        };
+        file.write_all(data)?;
+        Ok(start..self.len)
+    }
+
+    /// Gives up the descriptor, since an executor can keep very many finished files. Nothing may be
+    /// appended afterwards.
+    pub fn close(&mut self) {
+        self.file = None;
+    }
+
+    pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        match &self.file {
+            Some(file) => read_range(file, range),
+            None => read_range(&self.open()?, range),
+        }
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        File::open(self.path.as_ref().ok_or(io::ErrorKind::NotFound)?)
+    }
+}
+
+pub fn read_range(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+    let mut data = vec![0; range.end.saturating_sub(range.start) as usize];
+    file.read_exact_at(&mut data, range.start)?;
+    Ok(data.into())
+}
+
+impl Drop for ScratchFile {
+    fn drop(&mut self) {
+        self.disk.used.fetch_sub(self.len, Ordering::Relaxed);
+    }
+}

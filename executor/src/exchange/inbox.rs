@@ -1,0 +1,200 @@
+//! Where the writers of pipelined edges meet a reader's stdin.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use gangway_common::plan::{Partition, Plan};
+use gangway_common::protocol::{GangLayout, Outcome};
+use gangway_common::{AttemptId, StageId, TaskId};
+use gangway_proto::executor::{Channel, Delivery};
+use tokio::sync::mpsc;
+use tokio::task::block_in_place;
+
+use super::Exchange;
+use super::files::{Disk, ScratchFile, disk_failure};
+
+/// How many pieces may wait for a reader before its writers do.
+const DEPTH: usize = 8;
+
+/// An edge of the reader, and a task of that edge's writing stage.
+type Source = (u32, u32);
+
+enum Parcel {
+    Data { source: Source, data: Bytes, partial: bool },
+    End,
+}
+
+/// The tasks of one stage that are here.
+#[derive(Clone, Default)]
+pub struct Readers {
+    inboxes: Arc<BTreeMap<u32, mpsc::Sender<Parcel>>>,
+    /// Which of the stage's edges are `forward`.
+    forward: Arc<[bool]>,
+}
+
+/// One writer's way to those of its readers that are here.
+pub struct Recipients {
+    readers: Readers,
+    source: Source,
+}
+
+impl Recipients {
+    fn inboxes(&self) -> impl Iterator<Item = &mpsc::Sender<Parcel>> {
+        let (edge, writer) = self.source;
+        let forward = self.readers.forward.get(edge as usize) == Some(&true);
+        self.readers
+            .inboxes
+            .range(if forward { writer..=writer } else { 0..=u32::MAX })
+            .map(|(_, inbox)| inbox)
+    }
+
+    /// Waits while readers are behind. What is meant for one that has finished is dropped.
+    pub async fn deliver(&self, delivery: Delivery) {
+        for piece in delivery.pieces {
+            let parcel =
+                || Parcel::Data { source: self.source, data: piece.data.clone(), partial: piece.partial };
+            if let Some(reader) = piece.reader {
+                if let Some(inbox) = self.readers.inboxes.get(&reader) {
+                    _ = inbox.send(parcel()).await;
+                }
+                continue;
+            }
+            for inbox in self.inboxes() {
+                _ = inbox.send(parcel()).await;
+            }
+        }
+        for inbox in self.inboxes().filter(|_| delivery.end) {
+            _ = inbox.send(Parcel::End).await;
+        }
+    }
+
+    pub fn are_finished(&self) -> bool {
+        self.inboxes().all(mpsc::Sender::is_closed)
+    }
+
+    pub async fn finished(&self) {
+        for inbox in self.inboxes() {
+            inbox.closed().await;
+        }
+    }
+}
+
+/// Keeps a gang's inboxes reachable for as long as any of its members is here.
+pub struct InboxRegistration {
+    exchange: Arc<Exchange>,
+    keys: Vec<(AttemptId, StageId)>,
+}
+
+impl Drop for InboxRegistration {
+    fn drop(&mut self) {
+        self.keys.iter().for_each(|key| _ = self.exchange.readers.remove(key));
+    }
+}
+
+impl Exchange {
+    pub fn open_inboxes(
+        self: &Arc<Self>,
+        plan: &Plan,
+        layout: &GangLayout,
+    ) -> (Arc<InboxRegistration>, BTreeMap<TaskId, Inbox>) {
+        let (mut keys, mut all) = (Vec::new(), BTreeMap::new());
+        for &(stage, ref executors) in &layout.stages {
+            let pipelined = plan[stage].from.iter().filter(|edge| layout.executors_of(edge.writer).is_some());
+            let writers: usize = pipelined.map(|edge| edge.peers(0, plan[edge.writer].tasks).len()).sum();
+            if writers == 0 {
+                continue;
+            }
+            let mut inboxes = BTreeMap::new();
+            for (index, _) in (0..).zip(executors).filter(|&(_, &executor)| executor == self.id()) {
+                let (sender, parcels) = mpsc::channel(DEPTH);
+                let disk = self.store(layout.job).disk.clone();
+                inboxes.insert(index, sender);
+                all.insert(
+                    TaskId { stage, index },
+                    Inbox { parcels, writers, owner: None, spill: None, disk },
+                );
+            }
+            let forward = plan[stage].from.iter().map(|edge| edge.partition == Partition::Forward).collect();
+            self.readers.insert((layout.attempt, stage), Readers { inboxes: Arc::new(inboxes), forward });
+            keys.push((layout.attempt, stage));
+        }
+        (Arc::new(InboxRegistration { exchange: self.clone(), keys }), all)
+    }
+
+    /// A gang that is not known here has no reader left here.
+    pub(super) fn recipients(&self, channel: Channel) -> Recipients {
+        let readers = self.readers.get(&(AttemptId(channel.attempt), StageId(channel.reader_stage)));
+        Recipients {
+            readers: readers.map(|readers| readers.clone()).unwrap_or_default(),
+            source: (channel.edge, channel.writer),
+        }
+    }
+}
+
+/// Merges what a reader's writers send, without ever mixing two records.
+///
+/// While one writer is in the middle of a long record, the others go to disk. Making them wait could
+/// deadlock, since the rest of that record may depend on them.
+pub struct Inbox {
+    parcels: mpsc::Receiver<Parcel>,
+    /// How many have not sent their end.
+    writers: usize,
+    /// The writer that is in the middle of a record.
+    owner: Option<Source>,
+    spill: Option<Spill>,
+    disk: Arc<Disk>,
+}
+
+struct Spill {
+    file: ScratchFile,
+    /// No queue is empty. The flag says that a piece stops in the middle of a record.
+    queues: BTreeMap<Source, VecDeque<(Range<u64>, bool)>>,
+}
+
+impl Inbox {
+    /// `None` only once every writer has succeeded. After a writer's failure this never returns.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Outcome> {
+        loop {
+            if let Some(data) = self.next_spilled().map_err(disk_failure)? {
+                return Ok(Some(data));
+            }
+            if self.writers == 0 {
+                return Ok(None);
+            }
+            match self.parcels.recv().await {
+                None => std::future::pending().await,
+                Some(Parcel::End) => self.writers -= 1,
+                Some(Parcel::Data { source, data, partial })
+                    if self.owner.is_none_or(|owner| owner == source) =>
+                {
+                    self.owner = partial.then_some(source);
+                    return Ok(Some(data));
+                }
+                Some(Parcel::Data { source, data, partial }) => {
+                    let fresh =
+                        || Spill { file: ScratchFile::new(self.disk.clone()), queues: BTreeMap::new() };
+                    let spill = self.spill.get_or_insert_with(fresh);
+                    let range = block_in_place(|| spill.file.append(&data)).map_err(disk_failure)?;
+                    spill.queues.entry(source).or_default().push_back((range, partial));
+                }
+            }
+        }
+    }
+
+    fn next_spilled(&mut self) -> std::io::Result<Option<Bytes>> {
+        let Some(spill) = &mut self.spill else { return Ok(None) };
+        let Some(source) = self.owner.or(spill.queues.keys().next().copied()) else { return Ok(None) };
+        let Some((range, partial)) = spill.queues.get_mut(&source).and_then(VecDeque::pop_front) else {
+            return Ok(None);
+        };
+        let data = block_in_place(|| spill.file.read(range))?;
+        if spill.queues[&source].is_empty() {
+            spill.queues.remove(&source);
+        }
+        self.spill.take_if(|spill| spill.queues.is_empty());
+        self.owner = partial.then_some(source);
+        Ok(Some(data))
+    }
+}

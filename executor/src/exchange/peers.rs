@@ -1,0 +1,85 @@
+//! The other executors, with one connection to each.
+
+use std::sync::OnceLock;
+
+use dashmap::DashMap;
+use gangway_common::ExecutorId;
+use gangway_proto::access::Access;
+use gangway_proto::executor::exchange_client::ExchangeClient;
+use gangway_proto::transport::{self, Connection, MESSAGE_BYTES};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+#[derive(Default)]
+pub struct Peers {
+    /// This executor's id, its address and what it shows to peers, once it has registered.
+    own: OnceLock<(ExecutorId, String, Access)>,
+    known: DashMap<ExecutorId, Known>,
+}
+
+struct Known {
+    address: String,
+    peer: Option<Peer>,
+}
+
+#[derive(Clone)]
+pub struct Peer {
+    pub client: ExchangeClient<Connection>,
+    pub address: String,
+    gone: CancellationToken,
+}
+
+impl Peers {
+    pub(super) fn set_own(&self, id: ExecutorId, address: String, access: Access) {
+        self.own.get_or_init(|| (id, address, access));
+    }
+
+    pub(super) fn own_id(&self) -> ExecutorId {
+        self.own.get().map(|&(id, ..)| id).unwrap_or_default()
+    }
+
+    pub fn add(&self, id: ExecutorId, address: String) {
+        self.known.entry(id).or_insert(Known { address, peer: None });
+    }
+
+    /// Breaks off every call to it.
+    pub fn remove(&self, id: ExecutorId) {
+        self.known.remove(&id).and_then(|(_, known)| known.peer).inspect(|peer| peer.gone.cancel());
+    }
+
+    pub fn host(&self, id: ExecutorId) -> String {
+        let own = self.own.get().filter(|(own, ..)| *own == id).map(|(_, address, _)| address.clone());
+        let address = own.or_else(|| self.known.get(&id).map(|known| known.address.clone()));
+        transport::host(&address.unwrap_or_default()).to_owned()
+    }
+
+    pub(super) fn get(&self, id: ExecutorId) -> Result<Peer, String> {
+        let (Some(mut known), Some((_, _, access))) = (self.known.get_mut(&id), self.own.get()) else {
+            return Err("the executor at the other end has gone".into());
+        };
+        if let Some(peer) = &known.peer {
+            return Ok(peer.clone());
+        }
+        let connection = transport::connect(access, &known.address, &transport::executor_name(id))?;
+        let client = ExchangeClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
+        let peer = Peer { client, address: known.address.clone(), gone: CancellationToken::new() };
+        Ok(known.peer.insert(peer).clone())
+    }
+}
+
+impl Peer {
+    /// Waits for a call, unless the scheduler gives the peer up first.
+    pub(super) async fn unless_gone<T>(
+        &self,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        self.gone
+            .run_until_cancelled(call)
+            .await
+            .unwrap_or_else(|| Err(Status::aborted("it has been given up")))
+    }
+
+    pub(super) fn describe(&self, status: &Status) -> String {
+        format!("the executor at {}: {}", self.address, transport::describe(status))
+    }
+}

@@ -1,0 +1,103 @@
+//! What the executor serves to its peers.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId};
+use gangway_proto::access::Access;
+use gangway_proto::executor::exchange_server::{self, ExchangeServer};
+use gangway_proto::executor::{Delivery, FetchRequest, Fetched, Pushed};
+use gangway_proto::transport::{self, RequireToken};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::service::interceptor::InterceptedService;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Exchange;
+use super::store::PartitionReader;
+
+/// Well above a chunk that is cut into the most pieces that it can be.
+const DELIVERY_BYTES: usize = 16 << 20;
+
+type FetchStream = BoxStream<'static, Result<Fetched, Status>>;
+
+/// What an executor needs in order to deal with its peers.
+pub struct Identity {
+    pub id: ExecutorId,
+    pub address: String,
+    pub access: Access,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Exchange {
+    pub fn serve(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        identity: Identity,
+    ) -> anyhow::Result<AbortOnDropHandle<()>> {
+        let service = ExchangeServer::from_arc(self.clone()).max_decoding_message_size(DELIVERY_BYTES);
+        let server = transport::server(&identity.certificate, &identity.key)?
+            .add_service(InterceptedService::new(service, RequireToken::of_executors(&identity.access.token)))
+            .serve_with_incoming(transport::incoming(listener)?);
+        self.peers.set_own(identity.id, identity.address, identity.access);
+        let serve =
+            async { _ = server.await.inspect_err(|error| tracing::error!(%error, "cannot serve peers")) };
+        Ok(AbortOnDropHandle::new(tokio::spawn(serve)))
+    }
+
+    pub(super) fn read(&self, request: FetchRequest) -> Result<FetchStream, Status> {
+        let store = self.stores.get(&JobId(request.job)).map(|store| store.clone());
+        let stored = request.producers.iter().map(|producer| {
+            let stored = store.as_ref().and_then(|store| {
+                store.get(StageId(request.stage), producer.task, AttemptId(producer.attempt))
+            });
+            stored.ok_or_else(|| {
+                Status::not_found(format!("the output of task {} is not there", producer.task))
+            })
+        });
+        let reader =
+            PartitionReader::new(request.outlet, request.partition, stored.collect::<Result<_, _>>()?);
+        let step = |mut reader: PartitionReader| async move {
+            if reader.is_done() {
+                return Ok(None);
+            }
+            let read = move || Ok(Some((Fetched { blocks: reader.next_blocks()? }, reader)));
+            let read = tokio::task::spawn_blocking(read).await.map_err(std::io::Error::other).flatten();
+            read.map_err(|error| Status::data_loss(error.to_string()))
+        };
+        Ok(futures::stream::try_unfold(reader, step).boxed())
+    }
+}
+
+#[tonic::async_trait]
+impl exchange_server::Exchange for Exchange {
+    type FetchStream = FetchStream;
+
+    async fn push(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Pushed>, Status> {
+        let mut deliveries = request.into_inner();
+        let channel = deliveries.message().await?.and_then(|first| first.channel);
+        let recipients = self
+            .recipients(channel.ok_or_else(|| Status::invalid_argument("a push starts with its channel"))?);
+        let pass_on = async {
+            while let Some(delivery) = deliveries.message().await? {
+                let end = delivery.end;
+                recipients.deliver(delivery).await;
+                if end {
+                    return Ok(());
+                }
+            }
+            Err(Status::aborted("the writer stopped before its end"))
+        };
+        tokio::select! {
+            passed = pass_on => passed?,
+            () = recipients.finished() => {}
+        }
+        Ok(Response::new(Pushed {}))
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FetchStream>, Status> {
+        self.read(request.into_inner()).map(Response::new)
+    }
+}

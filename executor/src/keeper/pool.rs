@@ -1,0 +1,120 @@
+//! The executor's side of its keepers.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+
+use super::wire::{self, Command, Exit};
+use super::{PROGRAM, tree};
+
+/// The limit on open files that the process was given. Tasks get it back, since some fail under more.
+static OPEN_FILES: OnceLock<Option<u64>> = OnceLock::new();
+
+pub(super) fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    OPEN_FILES.get_or_init(|| limit.current);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+pub struct Pool {
+    idle: Mutex<Vec<Keeper>>,
+    most_idle: usize,
+    /// The work folder's lock, with the lease in it.
+    lock: Arc<File>,
+}
+
+impl Pool {
+    pub fn new(lock: File, most_idle: usize) -> Self {
+        Pool { idle: Mutex::default(), most_idle, lock: Arc::new(lock) }
+    }
+
+    pub async fn take(&self) -> io::Result<Keeper> {
+        loop {
+            let Some(keeper) = self.idle.lock().pop() else { break };
+            // An idle keeper says nothing, so anything to read means that it has died.
+            if keeper.socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            {
+                return Ok(keeper);
+            }
+        }
+        let lock = self.lock.clone();
+        tokio::task::spawn_blocking(move || Keeper::start(&lock)).await?
+    }
+
+    pub fn give_back(&self, keeper: Keeper) {
+        let mut idle = self.idle.lock();
+        if idle.len() < self.most_idle {
+            idle.push(keeper);
+        }
+    }
+}
+
+/// Dropping it kills its task, if it has one.
+pub struct Keeper {
+    pub pid: Pid,
+    socket: UnixStream,
+    received: Vec<u8>,
+    /// Kept so that the runtime reaps it, and so that its id is not reused before then.
+    _process: tokio::process::Child,
+}
+
+impl Keeper {
+    fn start(lock: &File) -> io::Result<Keeper> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let process = tokio::process::Command::new("/proc/self/exe")
+            .arg0(PROGRAM)
+            .args(OPEN_FILES.get().copied().flatten().map(|limit| limit.to_string()))
+            .env_remove("GANGWAY_ACCESS")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(lock.try_clone()?)
+            .spawn()?;
+        let pid = process.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+        ours.set_nonblocking(true)?;
+        Ok(Keeper { pid, socket: UnixStream::from_std(ours)?, received: Vec::new(), _process: process })
+    }
+
+    pub async fn send(&mut self, command: &Command, files: Vec<OwnedFd>) -> io::Result<()> {
+        let frame = wire::encode(command)?;
+        let files: Vec<BorrowedFd> = files.iter().map(AsFd::as_fd).collect();
+        let send = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(wire::MOST_FILES))];
+            let mut ancillary = SendAncillaryBuffer::new(&mut space);
+            if !files.is_empty() {
+                ancillary.push(SendAncillaryMessage::ScmRights(&files));
+            }
+            Ok(sendmsg(&self.socket, &[IoSlice::new(&frame)], &mut ancillary, SendFlags::NOSIGNAL)?)
+        };
+        let sent = self.socket.async_io(Interest::WRITABLE, send).await?;
+        self.socket.write_all(&frame[sent..]).await
+    }
+
+    /// Waits until the task's whole tree has gone. It is safe to cancel and call again.
+    pub async fn exit(&mut self) -> io::Result<Exit> {
+        loop {
+            if let Some((len, message)) = self.received.split_first_chunk()
+                && message.len() >= u32::from_le_bytes(*len) as usize
+            {
+                let exit = postcard::from_bytes(message).map_err(io::Error::other);
+                self.received.clear();
+                return exit;
+            }
+            self.received.reserve(256);
+            if self.socket.read_buf(&mut self.received).await? == 0 {
+                return Err(io::Error::other("its keeper was killed"));
+            }
+        }
+    }
+
+    /// Ends the task of a keeper that no longer answers.
+    pub async fn abandon(self) {
+        _ = tokio::task::spawn_blocking(move || tree::kill_session(self.pid)).await;
+    }
+}

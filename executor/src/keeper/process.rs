@@ -1,0 +1,249 @@
+//! The keeper process itself.
+
+use std::io::{self, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, setrlimit};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use super::wire::{self, Command, End, Exit, Spawn};
+use super::{lease, tree};
+
+/// How long processes that outlive the command get to finish by themselves, as in `cmd > >(gzip >f)`.
+const LINGER: Duration = Duration::from_secs(1);
+/// How often a lapsed lease is read again, and a tree that is being killed is swept.
+const RECHECK: Duration = Duration::from_millis(20);
+
+pub fn run() -> io::Result<()> {
+    _ = rustix::thread::set_name(c"gangway-keeper");
+    rustix::process::setsid()?;
+    rustix::process::set_child_subreaper(Some(getpid()))?;
+    if let Some(open_files) = std::env::args().nth(1).and_then(|limit| limit.parse().ok()) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(open_files), ..getrlimit(Resource::Nofile) })?;
+    }
+    // Handled, not ignored: a keeper must outlive its task, and tasks would inherit an ignored signal.
+    let (signals, wake) = UnixStream::pair()?;
+    for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        signal_hook::low_level::pipe::register(signal, wake.try_clone()?)?;
+    }
+    let mut link = Link { executor: io::stdin().as_fd().try_clone_to_owned()?.into(), signals };
+    loop {
+        let (Command::Spawn(spawn), files) = link.receive()? else { continue };
+        match Task::supervise(&mut link, spawn, files) {
+            Ok(exit) => link.executor.write_all(&wire::encode(&exit)?)?,
+            Err(error) => {
+                kill_all();
+                return Err(error);
+            }
+        }
+    }
+}
+
+fn kill_all() {
+    while !matches!(rustix::process::wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
+        if tree::signal(None, Signal::KILL) > 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+struct Link {
+    executor: UnixStream,
+    signals: UnixStream,
+}
+
+impl Link {
+    /// Fails once the executor has gone.
+    fn receive(&mut self) -> io::Result<(Command, Vec<OwnedFd>)> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(wire::MOST_FILES))];
+        let (mut ancillary, mut len) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
+        let received = rustix::io::retry_on_intr(|| {
+            recvmsg(&self.executor, &mut [IoSliceMut::new(&mut len)], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
+        })?;
+        self.executor.read_exact(&mut len[received.bytes..])?;
+        let mut message = vec![0; u32::from_le_bytes(len) as usize];
+        self.executor.read_exact(&mut message)?;
+        let mut files = Vec::new();
+        for passed in ancillary.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = passed {
+                files.extend(passed);
+            }
+        }
+        Ok((postcard::from_bytes(&message).map_err(io::Error::other)?, files))
+    }
+
+    /// Waits for a command, a signal or the timeout.
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Option<Command>> {
+        let mut ready =
+            [PollFd::new(&self.executor, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        match poll(&mut ready, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let [command, signalled] = ready.map(|file| !file.revents().is_empty());
+        if signalled {
+            _ = self.signals.read(&mut [0; 256])?;
+        }
+        command.then(|| Ok(self.receive()?.0)).transpose()
+    }
+}
+
+struct Task {
+    spawn: Spawn,
+    /// The command's process, which leads a process group, until it has been reaped.
+    leader: Option<Pid>,
+    input: Option<OwnedFd>,
+    paused: bool,
+    frozen: bool,
+    lease: Duration,
+    ran: Duration,
+    /// The first of the command's own end and whatever made the keeper end it.
+    end: Option<End>,
+    terminate_at: Option<Duration>,
+    kill_at: Option<Duration>,
+    strays: usize,
+}
+
+impl Task {
+    fn supervise(link: &mut Link, spawn: Spawn, files: Vec<OwnedFd>) -> io::Result<Exit> {
+        let mut files = files.into_iter();
+        let (output, stdin) = ([files.next(), files.next()], files.next());
+        let mut task = Task {
+            spawn,
+            leader: None,
+            input: files.next(),
+            paused: false,
+            frozen: false,
+            lease: Duration::ZERO,
+            ran: Duration::ZERO,
+            end: None,
+            terminate_at: None,
+            kill_at: None,
+            strays: 0,
+        };
+        // An order that was long on its way can be for a task that already runs elsewhere.
+        while task.end.is_none() && task.lease_has_lapsed(lease::now())? {
+            task.obey(link.wait(Some(RECHECK))?);
+        }
+        if task.end.is_none() {
+            task.start(stdin, output);
+        }
+        let mut now = lease::now();
+        while task.leader.is_some() || task.reap(now)? {
+            let timeout = task.act(now)?;
+            let command = link.wait(timeout)?;
+            let before = std::mem::replace(&mut now, lease::now());
+            if !task.frozen && task.end.is_none() {
+                task.ran += now - before;
+            }
+            if !task.reap(now)? {
+                break;
+            }
+            task.obey(command);
+        }
+        Ok(Exit { end: task.end.unwrap_or(End::Stopped), ran: task.ran, strays: task.strays })
+    }
+
+    fn start(&mut self, stdin: Option<OwnedFd>, [stdout, stderr]: [Option<OwnedFd>; 2]) {
+        let Spawn { arguments, env, workdir, .. } = &self.spawn;
+        let stdio = |file: Option<OwnedFd>| file.map_or_else(Stdio::null, Stdio::from);
+        let mut command = std::process::Command::new(&arguments[0]);
+        command.args(&arguments[1..]).envs(env.iter().map(|(name, value)| (name, value))).process_group(0);
+        command.stdin(stdio(stdin)).stdout(stdio(stdout)).stderr(stdio(stderr));
+        if !workdir.is_empty() {
+            command.current_dir(workdir);
+        }
+        let cause = match command.spawn() {
+            Ok(child) => return self.leader = Some(Pid::from_child(&child)),
+            Err(_) if !workdir.is_empty() && !Path::new(workdir).is_dir() => {
+                format!("this executor has no folder {workdir}; set `workdir` to one that every executor has")
+            }
+            Err(error) if error.raw_os_error() == Some(Errno::NOEXEC.raw_os_error()) => {
+                format!("cannot run `{:.200}`: a script needs a first line such as #!/bin/sh", arguments[0])
+            }
+            Err(error) => format!("cannot run `{:.200}`: {error}", arguments[0]),
+        };
+        self.end = Some(End::NotStarted(cause));
+    }
+
+    fn obey(&mut self, command: Option<Command>) {
+        match command {
+            Some(Command::CloseInput) => self.input = None,
+            Some(Command::Stop) => self.terminate(End::Stopped),
+            Some(Command::Pause) => self.paused = true,
+            Some(Command::Resume) => self.paused = false,
+            Some(Command::Spawn(_)) | None => {}
+        }
+    }
+
+    fn terminate(&mut self, cause: End) {
+        self.end.get_or_insert(cause);
+        self.terminate_at = Some(Duration::ZERO);
+    }
+
+    /// Returns whether any process is left.
+    fn reap(&mut self, now: Duration) -> io::Result<bool> {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if self.leader == Some(pid) => {
+                    self.leader = None;
+                    self.terminate_at.get_or_insert(now + LINGER);
+                    let end =
+                        status.exit_status().map(End::Code).or(status.terminating_signal().map(End::Signal));
+                    self.end = self.end.take().or(end);
+                }
+                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(None) => return Ok(true),
+                Err(Errno::CHILD) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn lease_has_lapsed(&mut self, now: Duration) -> io::Result<bool> {
+        if self.lease <= now {
+            self.lease = lease::read(io::stdout())?;
+        }
+        Ok(self.lease <= now)
+    }
+
+    /// Sends the signals that are due. Returns how long until more may be.
+    fn act(&mut self, now: Duration) -> io::Result<Option<Duration>> {
+        let time_left =
+            self.spawn.time_limit.filter(|_| self.end.is_none()).map(|limit| limit.saturating_sub(self.ran));
+        if time_left == Some(Duration::ZERO) {
+            self.terminate(End::TimeLimit);
+        }
+        if self.kill_at.is_none() && self.terminate_at.is_some_and(|at| at <= now) {
+            let ended = tree::signal(self.leader, Signal::TERM);
+            self.strays = if self.leader.is_none() { ended } else { 0 };
+            self.kill_at = Some(now.saturating_add(self.spawn.kill_grace));
+        }
+        if self.kill_at.is_some_and(|at| at <= now) {
+            tree::signal(self.leader, Signal::KILL);
+            return Ok(Some(RECHECK));
+        }
+        let lapsed = self.spawn.fenced && self.lease_has_lapsed(now)?;
+        let frozen = lapsed || self.paused && self.kill_at.is_none();
+        match (std::mem::replace(&mut self.frozen, frozen), frozen) {
+            (false, true) => tree::freeze(self.leader),
+            (true, false) => _ = tree::signal(self.leader, Signal::CONT),
+            _ => {}
+        }
+        let waits = [
+            time_left.filter(|_| !frozen && self.end.is_none()),
+            self.kill_at.or(self.terminate_at).map(|at| at.saturating_sub(now)),
+            self.spawn.fenced.then(|| if lapsed { RECHECK } else { self.lease - now }),
+        ];
+        Ok(waits.into_iter().flatten().min())
+    }
+}

@@ -1,0 +1,72 @@
+//! The executor: it registers its vcores, pulls tasks over one stream, and runs them as processes.
+
+mod capacity;
+mod exchange;
+mod input;
+pub mod keeper;
+mod leave;
+mod outbox;
+mod session;
+mod shares;
+mod task;
+mod work_dir;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gangway_common::Resources;
+use gangway_common::job_file::check_name;
+use gangway_proto::access::Access;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use capacity::{machine_memory, machine_vcores};
+
+use self::session::{Ended, Life};
+use self::work_dir::WorkDir;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// It is read again for each connection, so it can be replaced while the executor runs.
+    pub access: PathBuf,
+    pub name: String,
+    pub capacity: Resources,
+    pub work_dir: PathBuf,
+    /// Where to listen for peers. By default, any port of the address that reaches the scheduler.
+    pub listen: Option<String>,
+    /// What peers dial, as `HOST` or `HOST:PORT`, if not the address listened on.
+    pub advertise: Option<String>,
+    /// The most that one job may keep on disk here. By default, half of what is free at the start.
+    pub disk_quota: Option<u64>,
+    /// From SIGTERM to SIGKILL, when a task is ended.
+    pub kill_grace: Duration,
+    /// How long running tasks get to finish when the executor is asked to leave.
+    pub drain_grace: Duration,
+}
+
+/// How the executor's owner steers it.
+#[derive(Clone, Default)]
+pub struct Controls {
+    /// Finish what is running, within the grace period, and leave.
+    pub drain: CancellationToken,
+    /// End what is running, and leave.
+    pub stop: CancellationToken,
+    /// Becomes true once the scheduler has accepted the executor.
+    pub registered: watch::Sender<bool>,
+}
+
+/// Runs until told to leave. It needs a multi-threaded runtime, and a program that calls
+/// [`keeper::run_if_invoked`] first thing.
+pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
+    check_name(&config.name).map_err(anyhow::Error::msg)?;
+    Access::load(&config.access)?;
+    let (config, work_dir) = (Arc::new(config.clone()), Arc::new(WorkDir::open(&config).await?));
+    loop {
+        match Life::new(config.clone(), work_dir.clone(), controls.clone())?.run().await? {
+            Ended::Left => return Ok(()),
+            Ended::GivenUp => tracing::warn!("the scheduler gave this executor up, so it starts afresh"),
+        }
+    }
+}

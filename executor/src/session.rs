@@ -1,0 +1,246 @@
+//! One life of the executor: its connections to the scheduler, from registering until it leaves or is
+//! given up.
+
+use std::convert::Infallible;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use gangway_common::ExecutorId;
+use gangway_common::protocol::{Hello, Registration};
+use gangway_proto::access::Access;
+use gangway_proto::executor::Frame;
+use gangway_proto::executor::control_client::ControlClient;
+use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
+use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Request, Status, Streaming};
+
+use crate::exchange::Identity;
+use crate::keeper::lease;
+use crate::work_dir::WorkDir;
+use crate::worker::Worker;
+use crate::{Config, Controls, leave};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_millis(500);
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
+/// Tasks stop after this part of the scheduler's timeout, which leaves a margin before they run elsewhere.
+const LEASE_PART: f64 = 0.8;
+
+pub enum Ended {
+    Left,
+    GivenUp,
+}
+
+pub struct Life {
+    config: Arc<Config>,
+    work_dir: Arc<WorkDir>,
+    controls: Controls,
+    worker: Arc<Worker>,
+    key: KeyPair,
+    /// Bound before the first hello, which tells its address. It is served once there is a certificate.
+    listener: Option<TcpListener>,
+    address: Option<String>,
+    registered: Option<(ExecutorId, AbortOnDropHandle<()>)>,
+}
+
+/// Why a connection ended.
+enum Break {
+    /// Another connection may do better.
+    Passing(String),
+    GivenUp,
+    Fatal(anyhow::Error),
+}
+
+struct Connection {
+    up: mpsc::Sender<Frame>,
+    down: Streaming<Frame>,
+    timeout: Duration,
+}
+
+impl Life {
+    pub fn new(config: Arc<Config>, work_dir: Arc<WorkDir>, controls: Controls) -> anyhow::Result<Life> {
+        lease::write(&work_dir.lock, Duration::ZERO)?;
+        let worker = Arc::new(Worker::new(&config, work_dir.clone())?);
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        Ok(Life { config, work_dir, controls, worker, key, listener: None, address: None, registered: None })
+    }
+
+    pub async fn run(mut self) -> anyhow::Result<Ended> {
+        let (worker, controls, grace) = (self.worker.clone(), self.controls.clone(), self.config.drain_grace);
+        let ended = tokio::select! {
+            ended = self.stay_connected() => ended,
+            () = leave::when_asked(&worker, &controls, grace) => Ok(Ended::Left),
+            never = worker.report_memory() => match never {},
+        };
+        worker.kill_all().await;
+        ended
+    }
+
+    async fn stay_connected(&mut self) -> anyhow::Result<Ended> {
+        let (mut retry, mut last_cause) = (FIRST_RETRY, String::new());
+        loop {
+            let broken = match tokio::time::timeout(WELCOME_TIMEOUT, self.connect()).await {
+                Ok(Ok(connection)) => {
+                    (retry, last_cause) = (FIRST_RETRY, String::new());
+                    self.converse(connection).await
+                }
+                Ok(Err(broken)) => broken,
+                Err(_) => Break::Passing("it did not answer".into()),
+            };
+            match broken {
+                _ if self.worker.has_left() => return Ok(Ended::Left),
+                Break::GivenUp => return Ok(Ended::GivenUp),
+                Break::Fatal(error) => return Err(error),
+                Break::Passing(cause) if cause != last_cause => {
+                    tracing::warn!("no connection to the scheduler, trying again: {cause}");
+                    last_cause = cause;
+                }
+                Break::Passing(_) => {}
+            }
+            tokio::time::sleep(retry).await;
+            retry = (retry * 2).min(LAST_RETRY);
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Connection, Break> {
+        let access = Access::load(&self.config.access).map_err(|error| Break::Passing(error.to_string()))?;
+        let channel = transport::connect(&access, &access.address, SCHEDULER_NAME)
+            .map_err(|cause| Break::Fatal(anyhow!(cause)))?;
+        let (hello, said_at) = (self.hello(&access).await?, lease::now());
+        let (up, frames) = mpsc::channel(2);
+        _ = up.try_send(Frame::of(&Up::Hello { hello, public_key: self.key.der_bytes().to_vec() }));
+        let mut request = Request::new(ReceiverStream::new(frames));
+        request.metadata_mut().insert(VERSION_KEY, MetadataValue::from_static(VERSION));
+        let response =
+            ControlClient::new(channel).max_decoding_message_size(MESSAGE_BYTES).session(request).await;
+        let mut down = response.map_err(|status| self.refusal(&access, &status))?.into_inner();
+        let mut messages = next_frame(&mut down).await?.into_iter();
+        let Some(Down::Welcome { id, reports, certificate, timeout }) = messages.next() else {
+            return Err(Break::Passing("it did not start with a welcome".into()));
+        };
+        if let Some((listener, address)) = self.listener.take().zip(self.address.clone()) {
+            let identity =
+                Identity { id, address, access: access.clone(), certificate, key: self.key.serialize_pem() };
+            let server = self.worker.exchange.serve(listener, identity);
+            self.registered = Some((id, server.map_err(Break::Fatal)?));
+        }
+        self.worker.outbox.resend_after(reports);
+        // Stopped tasks continue only after the orders that say which of them must not.
+        messages.try_for_each(|message| self.obey(message, timeout))?;
+        self.obey(Down::Heard(said_at), timeout)?;
+        self.controls.registered.send_replace(true);
+        tracing::info!(
+            name = self.config.name,
+            vcores = self.config.capacity.vcores,
+            "connected to {}",
+            access.address
+        );
+        Ok(Connection { up, down, timeout })
+    }
+
+    fn refusal(&self, access: &Access, status: &Status) -> Break {
+        let cause = format!("{}: {}", access.address, transport::describe(status));
+        match status.code() {
+            Code::NotFound => Break::GivenUp,
+            // Once it has worked, a wrong token means a rotation, and the new file may be on its way.
+            Code::Unauthenticated if *self.controls.registered.borrow() => Break::Passing(cause),
+            Code::Unauthenticated
+            | Code::AlreadyExists
+            | Code::FailedPrecondition
+            | Code::InvalidArgument => Break::Fatal(anyhow!("refused by the scheduler at {cause}")),
+            _ => Break::Passing(cause),
+        }
+    }
+
+    async fn hello(&mut self, access: &Access) -> Result<Hello, Break> {
+        let address = match self.address.clone() {
+            Some(address) => address,
+            None => self.listen(access).await?,
+        };
+        let Config { name, capacity, .. } = (*self.config).clone();
+        let registration = Registration { name, home: self.work_dir.home.clone(), address, capacity };
+        Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, _)| id)))
+    }
+
+    /// Returns the address to advertise.
+    async fn listen(&mut self, access: &Access) -> Result<String, Break> {
+        let unreachable =
+            |cause: &dyn std::fmt::Display| Break::Passing(format!("{}: {cause}", access.address));
+        let scheduler =
+            tokio::net::lookup_host(&access.address).await.map_err(|error| unreachable(&error))?;
+        // Connecting a UDP socket sends nothing. It only picks the local address that has a route there.
+        let route = |to: SocketAddr| {
+            let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+            socket.connect(to).and_then(|()| socket.local_addr())
+        };
+        let local =
+            scheduler.filter_map(|to| route(to).ok()).min().ok_or_else(|| unreachable(&"no route"))?.ip();
+        let listen =
+            self.config.listen.clone().unwrap_or_else(|| transport::with_port(&local.to_string(), 0));
+        let bind = || TcpListener::bind(&listen).and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (bound, listener) =
+            bind().with_context(|| format!("cannot listen on {listen}")).map_err(Break::Fatal)?;
+        let host = if bound.ip().is_unspecified() { local } else { bound.ip() }.to_string();
+        let address = transport::with_port(self.config.advertise.as_ref().unwrap_or(&host), bound.port());
+        (self.listener, self.address) = (Some(listener), Some(address.clone()));
+        Ok(address)
+    }
+
+    async fn converse(&self, Connection { up, mut down, timeout }: Connection) -> Break {
+        let heartbeat = (timeout / 6).clamp(Duration::from_millis(10), LONGEST_HEARTBEAT);
+        let mut heartbeats = tokio::time::interval(heartbeat);
+        heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let speak = async {
+            while let Ok(room) = up.reserve().await {
+                let message = tokio::select! {
+                    biased;
+                    _ = heartbeats.tick() => Up::Heartbeat(lease::now()),
+                    (first, reports) = self.worker.outbox.unsent() => Up::Reports { first, reports },
+                };
+                room.send(Frame::of(&message));
+            }
+            std::future::pending::<Infallible>().await
+        };
+        let listen = async {
+            loop {
+                let frame = tokio::time::timeout(heartbeat * 5, next_frame(&mut down)).await;
+                let messages = frame.map_err(|_| Break::Passing("it has fallen silent".into()))??;
+                messages.into_iter().try_for_each(|message| self.obey(message, timeout))?;
+            }
+        };
+        tokio::select! {
+            never = speak => match never {},
+            Err::<Infallible, _>(broken) = listen => broken,
+        }
+    }
+
+    fn obey(&self, message: Down, timeout: Duration) -> Result<(), Break> {
+        match message {
+            Down::Order(order) => self.worker.obey(order),
+            Down::Committed(number) => self.worker.outbox.commit(number),
+            Down::Heard(sent) => {
+                lease::write(&self.work_dir.lock, sent.saturating_add(timeout.mul_f64(LEASE_PART)))
+                    .context("cannot write to the work folder")
+                    .map_err(Break::Fatal)?
+            }
+            Down::Welcome { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+async fn next_frame(down: &mut Streaming<Frame>) -> Result<Vec<Down>, Break> {
+    let frame = down.message().await.and_then(|frame| frame.map(|frame| frame.read()).transpose());
+    frame
+        .map_err(|status| transport::describe(&status))
+        .and_then(|frame| frame.ok_or("it closed the session".into()))
+        .map_err(Break::Passing)
+}

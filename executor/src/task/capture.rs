@@ -1,0 +1,92 @@
+//! Where a task's stdout and stderr go: to its readers, or to the scheduler.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use gangway_common::protocol::{Outcome, Output, Stream};
+use tokio::sync::Notify;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::Task;
+use super::pipes::Chunks;
+use crate::exchange::Outlets;
+
+/// An attempt's log keeps this much of its start, and this much of its end.
+const LOG_HEAD_BYTES: usize = 8 << 20;
+const LOG_TAIL_BYTES: usize = 1 << 20;
+/// A writer whose readers have gone gets this far to end by itself, and then its own exit counts.
+const UNREAD_TIME: Duration = Duration::from_millis(250);
+const UNREAD_BYTES: usize = 4 << 20;
+
+impl Task {
+    /// Passes stdout on until its end. Returns its digest, and the outlets that wait for the task's success.
+    pub(super) async fn read_stdout(
+        &self,
+        mut stdout: Chunks,
+        unread: &Notify,
+    ) -> Result<(u64, Option<Box<Outlets>>), Outcome> {
+        let broken = |error| Outcome::Interrupted(format!("cannot read its output: {error}"));
+        let layout = self.member.as_ref().map(|member| &*member.layout);
+        let open = || Outlets::open(&self.worker.exchange, &self.program.plan, self.id, layout).map(Box::new);
+        let mut outlets = (!self.stage().is_final()).then(open).transpose()?;
+        let mut digest = Box::new(Xxh3Default::new());
+        while let Some(chunk) = stdout.next().await.map_err(broken)? {
+            digest.update(&chunk);
+            let Some(outlets) = &mut outlets else {
+                self.report(Stream::Stdout, chunk).await;
+                continue;
+            };
+            if !Box::pin(outlets.write(chunk)).await? {
+                Box::pin(discard(&mut stdout, unread)).await;
+            }
+        }
+        Ok((digest.digest(), outlets))
+    }
+
+    pub(super) async fn read_stderr(&self, mut stderr: Chunks) {
+        let (mut sent, mut cut, mut tail) = (0, 0, VecDeque::new());
+        while let Ok(Some(chunk)) = stderr.next().await {
+            if sent < LOG_HEAD_BYTES {
+                sent += chunk.len();
+                self.report(Stream::Stderr, chunk).await;
+            } else {
+                tail.extend(&chunk[..]);
+                cut += tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES)).len() as u64;
+            }
+        }
+        if cut > 0 {
+            self.log(format!("{} of this log were cut here", ByteSize(cut))).await;
+        }
+        if !tail.is_empty() {
+            self.report(Stream::Stderr, Vec::from(tail).into()).await;
+        }
+    }
+
+    /// Adds a line of Gangway's own to the task's log.
+    pub(super) async fn log(&self, note: String) {
+        self.report(Stream::Stderr, format!("\n[gangway: {note}]\n").into()).await;
+    }
+
+    async fn report(&self, stream: Stream, bytes: Bytes) {
+        self.worker.outbox.push_output(Output { id: self.id, stream, bytes }).await;
+    }
+}
+
+/// Reads to the end what nobody wants, and has the writer ended if it goes on.
+///
+/// Closing the pipe instead would leave a failure by the broken pipe indistinguishable from a real one.
+async fn discard(stdout: &mut Chunks, unread: &Notify) {
+    let mut bytes = 0;
+    let a_little = async {
+        while bytes < UNREAD_BYTES {
+            bytes += stdout.next().await.ok()??.len();
+        }
+        Some(())
+    };
+    if tokio::time::timeout(UNREAD_TIME, a_little).await != Ok(None) {
+        unread.notify_one();
+        while let Ok(Some(_)) = stdout.next().await {}
+    }
+}

@@ -1,0 +1,68 @@
+//! The executor's folder, which one executor at a time can hold.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+
+use crate::Config;
+
+/// The keepers of an executor that has just died hold its lock until their tasks have gone.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+
+pub struct WorkDir {
+    /// Identifies the folder to the scheduler.
+    pub home: String,
+    /// Locked, and shared with keepers. It holds the lease.
+    pub lock: File,
+    /// For data between stages.
+    pub exchange: PathBuf,
+    pub disk_quota: u64,
+}
+
+impl WorkDir {
+    pub async fn open(config: &Config) -> anyhow::Result<WorkDir> {
+        let dir = std::path::absolute(&config.work_dir)?;
+        let context = || format!("cannot use the work folder {}", dir.display());
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).with_context(context)?;
+        let lock = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(dir.join("executor.lock"));
+        let lock = lock.with_context(context)?;
+        let deadline = tokio::time::Instant::now() + LOCK_WAIT;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Self::prepare(&dir, lock, config.disk_quota).with_context(context),
+                Err(TryLockError::Error(error)) => return Err(error).with_context(context),
+                Err(TryLockError::WouldBlock) if tokio::time::Instant::now() >= deadline => {
+                    bail!(
+                        "another executor is using the work folder {}; give each its own --work-dir",
+                        dir.display()
+                    )
+                }
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    fn prepare(dir: &Path, lock: File, disk_quota: Option<u64>) -> io::Result<WorkDir> {
+        let (home, exchange) = (dir.join("executor.id"), dir.join("gangway-exchange"));
+        if !home.try_exists()? {
+            fs::write(&home, &gangway_proto::access::random_token()[..16])?;
+        }
+        // What an earlier executor left here was given up with it.
+        if exchange.try_exists()? {
+            fs::remove_dir_all(&exchange)?;
+        }
+        fs::DirBuilder::new().mode(0o700).create(&exchange)?;
+        let disk = rustix::fs::statvfs(&exchange)?;
+        let disk_quota = disk_quota.unwrap_or(disk.f_bavail * disk.f_frsize / 2);
+        Ok(WorkDir { home: fs::read_to_string(home)?, lock, exchange, disk_quota })
+    }
+}

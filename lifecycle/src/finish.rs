@@ -1,0 +1,111 @@
+//! How jobs end: by success, failure or cancellation, and then by a retry or by expiry.
+
+use gangway_common::protocol::Order;
+use gangway_common::units::count;
+use gangway_common::{JobId, TaskId};
+
+use crate::queueing::work;
+use crate::record::{Ending, Raise, Record};
+use crate::{Change, Cluster, Job, JobState, TaskState};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum RetryError {
+    #[error("it has not finished; wait for it or cancel it first")]
+    Unfinished,
+    #[error("it succeeded, so there is nothing to run again")]
+    Succeeded,
+}
+
+impl Cluster {
+    /// Does nothing to a job that has finished or is already stopping.
+    pub fn cancel(&mut self, id: JobId) {
+        if self.jobs.contains_key(&id) {
+            self.stop_job(id, Ending::Cancelled);
+        }
+    }
+
+    /// Keeps what succeeded in a job that failed or was cancelled, and runs the rest again.
+    pub fn retry(&mut self, id: JobId, raise: Raise) -> Result<(), RetryError> {
+        let finished_at = self.job(id).and_then(|job| job.finished_at).ok_or(RetryError::Unfinished)?;
+        if self.jobs[&id].state() == JobState::Succeeded {
+            return Err(RetryError::Succeeded);
+        }
+        self.finished.remove(&(finished_at, id));
+        self.record_first(id, Record::Retried { raise, at: self.now });
+        self.review_job(id);
+        Ok(())
+    }
+
+    pub(crate) fn stop_job(&mut self, id: JobId, ending: Ending) {
+        if self.jobs[&id].is_active() {
+            self.record_first(id, Record::Stopping(ending));
+            self.jobs[&id].attempts.clone().into_iter().for_each(|attempt| self.stop_attempt(attempt));
+            self.review_job(id);
+        }
+    }
+
+    pub(crate) fn finish_if_done(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        // Later stages are the likelier to have work left.
+        let settled = || job.plan.stage_ids().rev().all(|stage| job[stage].is_settled());
+        if job.finished_at.is_some() || !job.attempts.is_empty() || job.ending.is_none() && !settled() {
+            return;
+        }
+        if job.ending.is_none()
+            && let Some(failure) = job.describe_failures()
+        {
+            self.record(id, Record::Stopping(Ending::Failed(failure)));
+        }
+        self.record_first(id, Record::Finished(self.now));
+        self.finished.insert((self.now, id));
+        for stage in self.jobs[&id].plan.stage_ids() {
+            let progress = &mut self.job_mut(id)[stage];
+            (progress.resolving, progress.locations.1) = (None, None);
+            if std::mem::take(&mut progress.queued) {
+                self.admission.withdraw(work(id, stage));
+            }
+        }
+        for executor in std::mem::take(&mut self.job_mut(id).executors) {
+            self.executors.entry(executor).and_modify(|executor| _ = executor.sent.remove(&id));
+            self.order(executor, Order::Forget { job: id });
+        }
+    }
+
+    pub(crate) fn remove_expired_jobs(&mut self) {
+        while let Some(&(finished_at, id)) = self.finished.first()
+            && (finished_at + self.settings.retention <= self.now
+                || self.finished.len() > self.settings.kept_jobs)
+        {
+            self.finished.pop_first();
+            self.jobs.remove(&id).map(|job| self.by_key.remove(&job.key));
+            self.effects.changes.push(Change::JobRemoved(id));
+        }
+    }
+}
+
+impl Job {
+    pub(crate) fn describe(&self, task: TaskId) -> String {
+        format!("task {} of stage `{}`", task.index, self.plan[task.stage].name)
+    }
+
+    pub(crate) fn describe_failure(&self, task: TaskId) -> String {
+        let progress = &self[task.stage];
+        let attempts = match progress.task(task.index).attempts {
+            ..=1 => String::new(),
+            attempts => format!(", attempt {attempts}"),
+        };
+        let note = progress.notes.get(&task.index);
+        let how = note.map(|note| format!(" {} (executor {}{attempts})", note.failure, note.executor));
+        self.describe(task) + &how.unwrap_or_default()
+    }
+
+    fn describe_failures(&self) -> Option<String> {
+        let stage = self.plan.stage_ids().find(|&stage| self[stage].failed > 0)?;
+        let (index, _) = self[stage].tasks().find(|(_, task)| task.state == TaskState::Failed)?;
+        let first = self.describe_failure(TaskId { stage, index });
+        Some(match self.plan.stage_ids().map(|stage| self[stage].failed).sum::<u32>() - 1 {
+            0 => first,
+            others => format!("{first}, and {} failed too", count(others, "other task")),
+        })
+    }
+}

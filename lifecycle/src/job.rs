@@ -1,0 +1,249 @@
+//! A job's state, and how each record changes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut, Range};
+use std::sync::Arc;
+
+use gangway_common::plan::{Edge, OnFailure, Partition, Plan, regions};
+use gangway_common::protocol::GangLayout;
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskId, Time};
+
+use crate::progress::{Progress, TaskState};
+use crate::record::{End, Ending, Launched, Raise, Record, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+pub struct Job {
+    pub id: JobId,
+    pub plan: Arc<Plan>,
+    pub(crate) key: String,
+    pub queued_at: Time,
+    pub started_at: Option<Time>,
+    /// Set once no process of the job is left.
+    pub finished_at: Option<Time>,
+    /// Set as soon as the job is to stop.
+    pub ending: Option<Ending>,
+    stages: Vec<Progress>,
+    pub pauses: BTreeMap<TaskId, Vec<Range<Time>>>,
+    pub(crate) delivered: TaskId,
+    /// Running tasks that may not run again.
+    pub(crate) launched: BTreeMap<TaskId, Launched>,
+    pub(crate) gangs: BTreeMap<AttemptId, StartedGang>,
+    /// Not journaled, like `executors`: both are rebuilt as executors reconnect.
+    pub(crate) attempts: BTreeSet<AttemptId>,
+    /// The executors that keep something for this job.
+    pub(crate) executors: BTreeSet<ExecutorId>,
+}
+
+pub(crate) struct StartedGang {
+    pub layout: Arc<GangLayout>,
+    pub ports: Vec<(StageId, u16)>,
+    pub started: Time,
+    /// In the order in which they were reported.
+    pub ends: Vec<(TaskId, End)>,
+}
+
+impl Job {
+    pub(crate) fn new(id: JobId, plan: Arc<Plan>, key: String, queued_at: Time) -> Job {
+        let mut stages: Vec<_> = plan.stages.iter().map(|stage| Progress::new(stage.tasks)).collect();
+        for id in plan.stage_ids() {
+            plan[id].upstream().for_each(|earlier| stages[earlier.index()].downstream.push(id));
+        }
+        for region in regions(&plan).into_iter().filter(|region| region.gang) {
+            let members: Arc<[StageId]> = region.stages.into();
+            members.iter().for_each(|member| stages[member.index()].gang = Some(members.clone()));
+        }
+        Job {
+            id,
+            plan,
+            key,
+            queued_at,
+            started_at: None,
+            finished_at: None,
+            ending: None,
+            stages,
+            pauses: BTreeMap::new(),
+            delivered: TaskId::FIRST,
+            launched: BTreeMap::new(),
+            gangs: BTreeMap::new(),
+            attempts: BTreeSet::new(),
+            executors: BTreeSet::new(),
+        }
+    }
+
+    pub fn state(&self) -> JobState {
+        match (self.finished_at, &self.ending) {
+            (Some(_), None) => JobState::Succeeded,
+            (Some(_), Some(Ending::Failed(_))) => JobState::Failed,
+            (Some(_), Some(Ending::Cancelled)) => JobState::Cancelled,
+            (None, _) if self.started_at.is_some() => JobState::Running,
+            (None, _) => JobState::Queued,
+        }
+    }
+
+    /// In order, the tasks from `from` that come no later in their stage than one which has been started.
+    pub fn started_tasks(&self, from: TaskId) -> impl Iterator<Item = TaskId> {
+        self.plan.stage_ids().skip(from.stage.index()).flat_map(move |stage| {
+            let first = if stage == from.stage { from.index } else { 0 };
+            (first..self[stage].started()).map(move |index| TaskId { stage, index })
+        })
+    }
+
+    pub(crate) fn has_task(&self, task: TaskId) -> bool {
+        self.plan.stages.get(task.stage.index()).is_some_and(|stage| task.index < stage.tasks)
+    }
+
+    /// Whether it may still start tasks.
+    pub(crate) fn is_active(&self) -> bool {
+        self.finished_at.is_none() && self.ending.is_none()
+    }
+
+    /// The stages that are admitted together with `stage`. The first leads them.
+    pub(crate) fn region(&self, stage: StageId) -> Arc<[StageId]> {
+        self[stage].gang.clone().unwrap_or_else(|| Arc::new([stage]))
+    }
+
+    pub(crate) fn leader(&self, stage: StageId) -> StageId {
+        self[stage].gang.as_ref().map_or(stage, |members| members[0])
+    }
+
+    pub(crate) fn same_region(&self, one: StageId, other: StageId) -> bool {
+        self.leader(one) == self.leader(other)
+    }
+
+    /// The stages of other regions that `stage` waits for.
+    pub(crate) fn prerequisites(&self, stage: StageId) -> impl Iterator<Item = StageId> {
+        self.plan[stage].upstream().filter(move |&earlier| !self.same_region(earlier, stage))
+    }
+
+    /// Whether the stage's tasks write their stdout to disk for some reader.
+    pub(crate) fn materializes(&self, stage: StageId) -> bool {
+        self.plan[stage].readers.iter().any(|reader| !self.same_region(reader.stage, stage))
+    }
+
+    /// The tasks of `later` that depend on `task`.
+    pub(crate) fn dependents(&self, task: TaskId, later: StageId) -> Range<u32> {
+        let stage = &self.plan[later];
+        let forward = |edge: &Edge| edge.writer == task.stage && edge.partition == Partition::Forward;
+        let one_to_one =
+            stage.from.iter().any(forward) && !stage.after.contains(&task.stage) && !self[later].is_gang();
+        if one_to_one { task.index..task.index + 1 } else { 0..stage.tasks }
+    }
+
+    pub(crate) fn apply(&mut self, record: &Record) {
+        match *record {
+            Record::Submitted { .. } => {}
+            Record::Started(at) => self.started_at = Some(at),
+            Record::InputResolved { stage, ref files } => self[stage].files = Some(files.clone()),
+            Record::Launched { task, launch } => _ = self.launched.insert(task, launch),
+            Record::GangStarted { ref layout, ref ports, at } => {
+                let gang = StartedGang {
+                    layout: layout.clone(),
+                    ports: ports.clone(),
+                    started: at,
+                    ends: Vec::new(),
+                };
+                self.gangs.insert(layout.attempt, gang);
+            }
+            Record::MemberEnded { attempt, task, ref end } => {
+                self.gangs.entry(attempt).and_modify(|gang| gang.ends.push((task, end.clone())));
+            }
+            Record::GangEnded(attempt) => _ = self.gangs.remove(&attempt),
+            Record::TaskEnded { task, launch, ref verdict, ran, at } => {
+                self.launched.remove(&task);
+                self[task.stage].end(task.index, launch, verdict, ran, at);
+                if matches!(verdict, Verdict::Failed { last: true, .. })
+                    && self.plan.on_failure == OnFailure::Continue
+                {
+                    self.skip_what_follows(task);
+                }
+                if self[task.stage].is_settled() {
+                    self[task.stage].settled_at.get_or_insert(at);
+                }
+            }
+            Record::Paused { task, ref span } => self.pauses.entry(task).or_default().push(span.clone()),
+            Record::FellBack(stage) => {
+                for &member in self.region(stage).iter() {
+                    self[member].gang = self.plan[member].gang.then(|| Arc::from([member]));
+                    self[member].fell_back = true;
+                }
+            }
+            Record::OutputGone { stage, ref tasks } => self[stage].gone.extend(tasks.iter().cloned()),
+            Record::Reset { task, attempts } => {
+                self.launched.remove(&task);
+                self[task.stage].reset(task.index, attempts);
+            }
+            Record::Delivered(end) => self.delivered = end,
+            Record::Stopping(ref ending) => self.ending = Some(ending.clone()),
+            Record::Finished(at) => self.finished_at = Some(at),
+            Record::Retried { raise, at } => self.revive(raise, at),
+        }
+    }
+
+    fn skip_what_follows(&mut self, failed: TaskId) {
+        let mut tasks = vec![failed];
+        let mut stages: Vec<StageId> = self[failed.stage].gang.as_deref().unwrap_or_default().to_vec();
+        while let Some(task) = tasks.pop() {
+            for later in self[task.stage].downstream.clone() {
+                let dependents = self.dependents(task, later);
+                if dependents.len() == self.plan[later].tasks as usize {
+                    stages.push(later);
+                } else if self[later].task(dependents.start).state == TaskState::Pending {
+                    self[later].set_state(dependents.start, TaskState::Skipped);
+                    tasks.push(TaskId { stage: later, index: dependents.start });
+                }
+            }
+        }
+        while let Some(stage) = stages.pop() {
+            if !self[stage].is_settled() {
+                self[stage].blocked = true;
+                stages.extend(self.region(stage).iter().chain(&self[stage].downstream));
+            }
+        }
+    }
+
+    fn revive(&mut self, raise: Raise, at: Time) {
+        (self.queued_at, self.started_at, self.finished_at, self.ending) = (at, None, None, None);
+        self.delivered = TaskId::FIRST;
+        for id in self.plan.stage_ids() {
+            self[id].revive();
+            // Executors dropped the job's files when it finished.
+            if self.materializes(id) {
+                let succeeded = self[id].tasks().filter(|(_, task)| task.state == TaskState::Succeeded);
+                self[id].gone = succeeded.map(|(index, _)| index..index + 1).collect();
+            }
+            if self[id].is_settled() {
+                continue;
+            }
+            self[id].settled_at = None;
+            // Files that were mended since are read, unless some task has already had its cut of them.
+            if self[id].tasks().all(|(_, task)| task.digest == 0) {
+                self[id].files = None;
+            }
+            let stage = &mut Arc::make_mut(&mut self.plan).stages[id.index()];
+            stage.resources.memory = raise.memory.unwrap_or(stage.resources.memory);
+            stage.time_limit = raise.time_limit.or(stage.time_limit);
+        }
+    }
+}
+
+impl Index<StageId> for Job {
+    type Output = Progress;
+
+    fn index(&self, stage: StageId) -> &Progress {
+        &self.stages[stage.index()]
+    }
+}
+
+impl IndexMut<StageId> for Job {
+    fn index_mut(&mut self, stage: StageId) -> &mut Progress {
+        &mut self.stages[stage.index()]
+    }
+}

@@ -1,0 +1,133 @@
+//! Turns admission's decisions into orders, sending each executor only what it does not have yet.
+
+use std::sync::Arc;
+
+use gangway_admission::{Decision, GrantId, WorkId};
+use gangway_common::plan::Partition;
+use gangway_common::protocol::{Launch, Location, Order};
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
+
+use crate::attempt::Kind;
+use crate::record::{Launched, Record};
+use crate::{Cluster, Task};
+
+impl Cluster {
+    pub(crate) fn carry_out(&mut self, decision: Decision) {
+        match decision {
+            Decision::StartTask { work, executor, grant } => self.launch(work, executor, grant),
+            Decision::StartGang { work, shares } => self.prepare_gang(work.job, StageId(work.part), shares),
+            Decision::Pause(grant) => self.set_paused(self.by_grant[&grant], true),
+            Decision::Resume(grant) => self.set_paused(self.by_grant[&grant], false),
+            Decision::Evict(grant) => self.order_stop(self.by_grant[&grant]),
+            Decision::FallBack(WorkId { job, part }) => {
+                let region = self.jobs[&job].region(StageId(part));
+                self.job_mut(job)[StageId(part)].queued = false;
+                self.record_first(job, Record::FellBack(StageId(part)));
+                region.iter().for_each(|&stage| self.review(job, stage));
+            }
+        }
+    }
+
+    fn launch(&mut self, work: WorkId, executor: ExecutorId, grant: GrantId) {
+        let (id, stage, attempt) = (work.job, StageId(work.part), AttemptId(self.next_id()));
+        let job = &self.jobs[&id];
+        let index = job[stage].waiting.first().expect("admission starts only tasks that wait").start;
+        let task = TaskId { stage, index };
+        let launch =
+            Launched { attempt, number: job[stage].task(index).attempts + 1, executor, started: self.now };
+        let forward = job.plan[stage].from.iter().filter(|edge| edge.partition == Partition::Forward);
+        let forwarded: Vec<_> =
+            forward.map(|edge| (edge.writer, location(&job[edge.writer].task(index)))).collect();
+        if !job.plan[stage].rerun {
+            self.record_first(id, Record::Launched { task, launch });
+        }
+        self.note_started(id);
+        self.track_task(id, task, launch, grant);
+        self.send_inputs(executor, id, stage);
+        forwarded.iter().for_each(|(_, location)| self.introduce_peer(executor, location.executor));
+        let id = TaskAttempt { job: id, attempt, task };
+        self.order(executor, Order::Launch(Launch { id, number: launch.number, forwarded }));
+    }
+
+    pub(crate) fn note_started(&mut self, job: JobId) {
+        if self.jobs[&job].started_at.is_none() {
+            self.record(job, Record::Started(self.now));
+        }
+    }
+
+    fn set_paused(&mut self, id: AttemptId, paused: bool) {
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let (job, Kind::Task(running)) = (attempt.job, &mut attempt.kind) else { return };
+        let (task, executor) = (running.task, running.launch.executor);
+        match std::mem::replace(&mut running.paused_at, paused.then_some(self.now)) {
+            Some(since) => self.record(job, Record::Paused { task, span: since..self.now }),
+            None => self.touch(job),
+        }
+        self.order(
+            executor,
+            if paused { Order::Pause { attempt: id } } else { Order::Resume { attempt: id } },
+        );
+    }
+
+    /// Sends all that tasks of `stage` need, except where `forward` edges lead a blocking task.
+    pub(crate) fn send_inputs(&mut self, executor: ExecutorId, id: JobId, stage: StageId) {
+        self.introduce_job(executor, id);
+        let plan = self.jobs[&id].plan.clone();
+        if let Some(files) = self.jobs[&id][stage].files.clone()
+            && self.executor_mut(executor).sent.entry(id).or_default().inputs.insert(stage)
+        {
+            self.order(executor, Order::Input { job: id, stage, files });
+        }
+        for edge in &plan[stage].from {
+            let job = &self.jobs[&id];
+            if job.same_region(edge.writer, stage)
+                || edge.partition == Partition::Forward && !job[stage].is_gang()
+            {
+                continue;
+            }
+            let (version, locations) = self.locations(id, edge.writer);
+            let sent = self.executor_mut(executor).sent.entry(id).or_default();
+            if sent.outputs.insert(edge.writer, version) != Some(version) {
+                locations.iter().for_each(|location| self.introduce_peer(executor, location.executor));
+                self.order(executor, Order::Outputs { job: id, stage: edge.writer, locations });
+            }
+        }
+    }
+
+    fn locations(&mut self, job: JobId, stage: StageId) -> (u32, Arc<[Location]>) {
+        let progress = &mut self.job_mut(job)[stage];
+        let locations = progress.locations.1.clone().unwrap_or_else(|| {
+            progress.locations.0 += 1;
+            progress.tasks().map(|(_, task)| location(task)).collect()
+        });
+        progress.locations.1 = Some(locations.clone());
+        (progress.locations.0, locations)
+    }
+
+    pub(crate) fn introduce_job(&mut self, executor: ExecutorId, id: JobId) {
+        let sent = &mut self.executor_mut(executor).sent;
+        if !sent.contains_key(&id) {
+            sent.insert(id, Default::default());
+            let job = self.job_mut(id);
+            job.executors.insert(executor);
+            let plan = job.plan.clone();
+            self.order(executor, Order::Job { job: id, plan });
+        }
+    }
+
+    pub(crate) fn introduce_peer(&mut self, executor: ExecutorId, peer: ExecutorId) {
+        if executor != peer
+            && self.executor_mut(executor).peers.insert(peer)
+            && let Some(known) = self.executors.get(&peer)
+        {
+            self.order(
+                executor,
+                Order::Peer { id: peer, address: known.stored.registration.address.clone() },
+            );
+        }
+    }
+}
+
+fn location(task: &Task) -> Location {
+    Location { executor: task.executor, attempt: task.attempt }
+}

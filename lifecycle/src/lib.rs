@@ -1,0 +1,213 @@
+//! Jobs, regions, attempts and recovery, on top of admission and as pure: no I/O, clock or async.
+//!
+//! A driver repeats one step. It calls [`Cluster::set_time`], passes in what has happened (submissions,
+//! executors' reports, ...), calls [`Cluster::revive_offers`], and carries out [`Cluster::take_effects`].
+
+mod attempt;
+mod effects;
+mod finish;
+mod gang;
+mod input;
+mod invariants;
+mod job;
+mod launch;
+mod lineage;
+mod membership;
+mod progress;
+mod queueing;
+mod reconnect;
+mod record;
+mod restore;
+mod submit;
+mod why;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use gangway_admission::{Admission, GrantId};
+use gangway_common::protocol::{Output, Report};
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId, Time};
+use rustc_hash::FxHashMap;
+
+pub use attempt::RunningTask;
+pub use effects::{Change, Effects};
+pub use finish::RetryError;
+pub use job::{Job, JobState};
+pub use membership::{ExecutorState, JoinError, StoredExecutor};
+pub use progress::{Note, Progress, Task, TaskState};
+pub use reconnect::Welcome;
+pub use record::{Ending, Launched, Raise, Record};
+pub use submit::SubmitError;
+pub use why::{Reason, Waiting};
+
+use self::attempt::Attempt;
+use self::membership::Executor;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub admission: gangway_admission::Settings,
+    /// How long an executor may be silent before its tasks are given up.
+    pub executor_timeout: Duration,
+    /// How long an executor has to accept its share of a gang.
+    pub accept_timeout: Duration,
+    /// No executor will be added, so a job that cannot fit is refused instead of left waiting.
+    pub fixed_size: bool,
+    /// Finished jobs are kept for this long, and no more than `kept_jobs` of them.
+    pub retention: Duration,
+    pub kept_jobs: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            admission: gangway_admission::Settings::default(),
+            executor_timeout: Duration::from_secs(30),
+            accept_timeout: Duration::from_secs(3),
+            fixed_size: false,
+            retention: Duration::from_secs(7 * 24 * 3600),
+            kept_jobs: 100_000,
+        }
+    }
+}
+
+pub struct Cluster {
+    settings: Settings,
+    now: Time,
+    admission: Admission,
+    jobs: BTreeMap<JobId, Box<Job>>,
+    last_job: JobId,
+    by_key: FxHashMap<String, JobId>,
+    finished: BTreeSet<(Time, JobId)>,
+    executors: FxHashMap<ExecutorId, Executor>,
+    by_name: BTreeMap<String, ExecutorId>,
+    /// When to next check whether each executor has been silent for too long.
+    silence_checks: BTreeSet<(Time, ExecutorId)>,
+    /// Executors from before a restart that have not been heard from. Nothing starts while there is one.
+    awaited: BTreeSet<ExecutorId>,
+    attempts: FxHashMap<AttemptId, Attempt>,
+    by_grant: FxHashMap<GrantId, AttemptId>,
+    accept_deadlines: BTreeSet<(Time, AttemptId)>,
+    /// Regions, by any of their stages, whose place in the queues may be out of date.
+    dirty: BTreeSet<(JobId, StageId)>,
+    /// Stages whose `input` waits for an executor to resolve it.
+    unresolved: BTreeSet<(JobId, StageId)>,
+    last_id: u64,
+    effects: Effects,
+}
+
+/// Ids of attempts and executors hold the epoch above this many bits.
+const EPOCH_SHIFT: u32 = 40;
+
+impl Cluster {
+    /// `epoch` must be higher than that of any earlier scheduler of this cluster.
+    pub fn new(settings: Settings, epoch: u32, now: Time) -> Self {
+        Cluster {
+            settings,
+            now,
+            admission: Admission::new(settings.admission),
+            jobs: BTreeMap::new(),
+            last_job: JobId(0),
+            by_key: FxHashMap::default(),
+            finished: BTreeSet::new(),
+            executors: FxHashMap::default(),
+            by_name: BTreeMap::new(),
+            silence_checks: BTreeSet::new(),
+            awaited: BTreeSet::new(),
+            attempts: FxHashMap::default(),
+            by_grant: FxHashMap::default(),
+            accept_deadlines: BTreeSet::new(),
+            dirty: BTreeSet::new(),
+            unresolved: BTreeSet::new(),
+            last_id: u64::from(epoch) << EPOCH_SHIFT,
+            effects: Effects::default(),
+        }
+    }
+
+    /// Time never goes back.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    /// Applies the report with this `number`, unless it has been applied before.
+    ///
+    /// Output of a running task is handed back, to be committed with the next effects.
+    pub fn report(&mut self, executor: ExecutorId, number: u64, report: Report) -> Option<Output> {
+        if !self.take_report(executor, number) {
+            return None;
+        }
+        match report {
+            Report::InputResolved { job, stage, files } => self.input_resolved(executor, job, stage, files),
+            Report::Accepted { attempt, ports, .. } => self.gang_accepted(executor, attempt, ports),
+            Report::Output(output) => return self.is_running_on(executor, output.id).then_some(output),
+            Report::Ended { id, outcome, ran } => self.task_reported(executor, id, outcome, ran),
+            Report::Memory(tasks) => self.observe_memory(executor, tasks),
+            Report::Leaving => self.executor_leaving(executor),
+            Report::Left => self.lose_executor(executor, "left"),
+        }
+        None
+    }
+
+    /// Acts on everything that has changed or come due, and starts what may start.
+    pub fn revive_offers(&mut self) {
+        self.lose_silent_executors();
+        self.abandon_slow_gangs();
+        self.remove_expired_jobs();
+        if !self.awaited.is_empty() {
+            return;
+        }
+        let mut decisions = Vec::new();
+        loop {
+            while let Some((job, stage)) = self.dirty.pop_first() {
+                self.review_region(job, stage);
+            }
+            self.resolve_inputs();
+            self.admission.revive_offers(self.now, &mut decisions);
+            decisions.drain(..).for_each(|decision| self.carry_out(decision));
+            if self.dirty.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// When [`Self::revive_offers`] must next be called if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let deadlines = [
+            self.admission.next_deadline().filter(|_| self.awaited.is_empty()),
+            self.silence_checks.first().map(|&(at, _)| at),
+            self.accept_deadlines.first().map(|&(at, _)| at),
+            self.finished.first().map(|&(at, _)| at + self.settings.retention),
+        ];
+        deadlines.into_iter().flatten().min().filter(|&at| at != Time::NEVER)
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id).map(Box::as_ref)
+    }
+
+    /// The jobs after `after`, in order of submission.
+    pub fn jobs(&self, after: JobId) -> impl Iterator<Item = &Job> {
+        self.jobs.range(JobId(after.0.saturating_add(1))..).map(|(_, job)| job.as_ref())
+    }
+
+    /// The highest id that has been given to a job.
+    pub fn last_job(&self) -> JobId {
+        self.last_job
+    }
+
+    fn job_mut(&mut self, id: JobId) -> &mut Job {
+        self.jobs.get_mut(&id).expect("a job is kept until nothing refers to it")
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}

@@ -1,0 +1,184 @@
+//! Materialized output: when it may go, and making it again when it has gone too soon.
+
+use std::collections::BTreeSet;
+
+use gangway_common::protocol::Order;
+use gangway_common::{ExecutorId, JobId, StageId, TaskAttempt, TaskId};
+use rangemap::RangeSet;
+
+use crate::record::{Ending, Record};
+use crate::{Cluster, Job, RunningTask, Task, TaskState};
+
+impl Cluster {
+    /// Notes that a client has been given the job's output up to `end`, so that it must not change.
+    pub fn mark_delivered(&mut self, id: JobId, end: TaskId) {
+        // Only output that some input can be lost from is ever made again.
+        let at_risk = |job: &Job| job.plan.stages.len() > 1 && job.is_active() && job.delivered < end;
+        if self.job(id).is_some_and(at_risk) {
+            self.record(id, Record::Delivered(end));
+        }
+    }
+
+    /// A stage's files go one step later than they could. That way the loss of what its readers wrote
+    /// costs only those readers, and the disk still holds no more than two steps of a long chain.
+    pub(crate) fn release_inputs_of(&mut self, id: JobId, settled: StageId) {
+        let job = &self.jobs[&id];
+        let writers = |stage: StageId| job.plan[stage].from.iter().map(|edge| edge.writer);
+        let readers = |stage: StageId| job.plan[stage].readers.iter().map(|reader| reader.stage);
+        let done = |stage: StageId| job[stage].is_settled();
+        let unneeded = |&stage: &StageId| {
+            done(stage)
+                && readers(stage).all(|reader| done(reader) && readers(reader).all(done))
+                && job.materializes(stage)
+        };
+        let candidates = writers(settled).flat_map(|writer| writers(writer).chain([writer]));
+        for stage in candidates.filter(unneeded).collect::<BTreeSet<_>>() {
+            if self.mark_gone(id, stage, |_| true) {
+                for executor in self.jobs[&id].executors.clone() {
+                    self.order(executor, Order::Release { job: id, stage });
+                }
+            }
+        }
+    }
+
+    pub(crate) fn lose_outputs(&mut self, id: JobId, holder: ExecutorId) {
+        for stage in self.jobs[&id].plan.stage_ids() {
+            if self.jobs[&id].materializes(stage) {
+                self.mark_gone(id, stage, |task| task.executor == holder);
+            }
+        }
+    }
+
+    /// A reader could not fetch from `holder`, so nothing that `stage` left there is relied on again.
+    pub(crate) fn input_lost(&mut self, reader: TaskAttempt, stage: StageId, holder: ExecutorId) {
+        if self.jobs[&reader.job].plan[reader.task.stage].from.iter().any(|edge| edge.writer == stage) {
+            // What was made after the reader started is not what it asked for.
+            self.mark_gone(reader.job, stage, |task| {
+                task.executor == holder && task.attempt < reader.attempt
+            });
+        }
+    }
+
+    /// Returns whether any output was still thought to be there.
+    fn mark_gone(&mut self, id: JobId, stage: StageId, is_gone: impl Fn(&Task) -> bool) -> bool {
+        let kept = self.jobs[&id].kept_outputs(stage);
+        let tasks: RangeSet<u32> =
+            kept.filter(|(_, task)| is_gone(task)).map(|(index, _)| index..index + 1).collect();
+        if tasks.is_empty() {
+            return false;
+        }
+        self.record_first(id, Record::OutputGone { stage, tasks: tasks.into_iter().collect() });
+        self.review_downstream(id, stage);
+        true
+    }
+
+    /// Runs again the producers whose output a waiting task of the region would miss.
+    pub(crate) fn remake_lost_inputs(&mut self, id: JobId, region: &[StageId]) {
+        let job = &self.jobs[&id];
+        let mut lost = Vec::new();
+        for &stage in region {
+            for edge in &job.plan[stage].from {
+                let gone = job[edge.writer].gone.iter().flat_map(Clone::clone);
+                let needed = gone
+                    .filter(|&index| job[stage].waiting.overlaps(&edge.peers(index, job.plan[stage].tasks)));
+                lost.extend(needed.map(|index| TaskId { stage: edge.writer, index }));
+            }
+        }
+        for task in lost {
+            self.run_again(id, task, "its output was lost");
+        }
+    }
+
+    /// A task has run again and written something else. All that has used its earlier output runs again.
+    pub(crate) fn output_changed(&mut self, id: JobId, changed: TaskId) {
+        let job = &self.jobs[&id];
+        let cause = format!("{} wrote different output when it ran again", job.describe(changed));
+        if job.is_delivered(changed) {
+            return self.stop_job(
+                id,
+                Ending::Failed(format!("{cause}, and its first output was already delivered")),
+            );
+        }
+        let mut tainted = BTreeSet::new();
+        let mut seen = BTreeSet::new();
+        let mut next: Vec<_> =
+            job.plan[changed.stage].readers.iter().map(|reader| (changed, reader.stage)).collect();
+        // The rest of its own gang has just run again with it.
+        next.retain(|&(_, reader)| !job.same_region(reader, changed.stage));
+        while let Some((task, later)) = next.pop() {
+            let dependents = job.dependents(task, later);
+            if !seen.insert((later, dependents.start, dependents.end)) {
+                continue;
+            }
+            for task in dependents.map(|index| TaskId { stage: later, index }) {
+                let state = job[later].task(task.index);
+                if state.state == TaskState::Succeeded || job[later].running.contains_key(&task.index) {
+                    tainted.insert(task);
+                }
+                // Also past a task that is waiting to run again: its own readers have what it wrote before.
+                if state.attempts > 0 {
+                    next.extend(job[later].downstream.iter().map(|&stage| (task, stage)));
+                }
+            }
+        }
+        if let Some(&task) = tainted.iter().find(|&&task| job.is_delivered(task)) {
+            let task = job.describe(task);
+            return self.stop_job(
+                id,
+                Ending::Failed(format!("{cause}, and the output of {task} was already delivered")),
+            );
+        }
+        for task in tainted {
+            self.run_again(id, task, &cause);
+        }
+    }
+
+    /// Makes a task that has succeeded or is running pending again, along with its gang.
+    fn run_again(&mut self, id: JobId, task: TaskId, cause: &str) {
+        let job = &self.jobs[&id];
+        let progress = &job[task.stage];
+        let counts = |running: RunningTask| !progress.is_stale(task.index, running.launch.number);
+        let has_run = progress.task(task.index).state == TaskState::Succeeded
+            || self.running_task(job, task).is_some_and(counts);
+        if !job.is_active() || !has_run {
+            return;
+        }
+        let region = job.region(task.stage);
+        if let Some(&once) = region.iter().find(|&&stage| !job.plan[stage].rerun) {
+            let (task, once) = (job.describe(task), &job.plan[once].name);
+            let reason =
+                format!("{task} must run again because {cause}, but stage `{once}` has `rerun: false`");
+            return self.stop_job(id, Ending::Failed(reason));
+        }
+        let members = |&stage: &StageId| (0..job.plan[stage].tasks).map(move |index| TaskId { stage, index });
+        let tasks: Vec<_> =
+            if progress.is_gang() { region.iter().flat_map(members).collect() } else { vec![task] };
+        for task in tasks {
+            let job = &self.jobs[&id];
+            let running = self.running_task(job, task).map(|running| running.launch);
+            let attempts = running.map_or(job[task.stage].task(task.index).attempts, |launch| launch.number);
+            self.record_first(id, Record::Reset { task, attempts });
+            running.inspect(|launch| self.stop_attempt(launch.attempt));
+        }
+        self.review(id, task.stage);
+        region.iter().for_each(|&stage| self.review_downstream(id, stage));
+    }
+}
+
+impl Job {
+    pub(crate) fn keeps_output_on(&self, executor: ExecutorId) -> bool {
+        let stages = self.plan.stage_ids().filter(|&stage| self.materializes(stage));
+        stages.flat_map(|stage| self.kept_outputs(stage)).any(|(_, task)| task.executor == executor)
+    }
+
+    fn kept_outputs(&self, stage: StageId) -> impl Iterator<Item = (u32, &Task)> {
+        let progress = &self[stage];
+        progress
+            .tasks()
+            .filter(|(index, task)| task.state == TaskState::Succeeded && !progress.gone.contains(index))
+    }
+
+    fn is_delivered(&self, task: TaskId) -> bool {
+        self.plan[task.stage].is_final() && task < self.delivered
+    }
+}

@@ -1,0 +1,234 @@
+//! How far the tasks of one stage have come.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gangway_common::protocol::{Failure, InputFile, Location};
+use gangway_common::{AttemptId, ExecutorId, StageId, Time};
+use rangemap::RangeSet;
+
+use crate::record::{Launched, Verdict};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TaskState {
+    /// Waiting or running.
+    #[default]
+    Pending,
+    Succeeded,
+    Failed,
+    /// It depends on a task that failed.
+    Skipped,
+}
+
+/// A task's counts, and its last attempt that ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Task {
+    pub state: TaskState,
+    pub attempts: u32,
+    pub(crate) failures: u16,
+    pub(crate) losses: u8,
+    /// Of the stdout of its last success, or zero.
+    pub(crate) digest: u64,
+    pub attempt: AttemptId,
+    pub executor: ExecutorId,
+    pub started: Time,
+    pub ended: Time,
+    ran_micros: u64,
+}
+
+impl Task {
+    pub fn ran(&self) -> Duration {
+        Duration::from_micros(self.ran_micros)
+    }
+}
+
+/// What last went wrong with a task.
+#[derive(Clone, Debug)]
+pub struct Note {
+    pub failure: Failure,
+    pub executor: String,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    count: u32,
+    /// Only as long as it must be: tasks past its end are pending and have never run.
+    tasks: Vec<Task>,
+    pub notes: BTreeMap<u32, Note>,
+    pub succeeded: u32,
+    pub failed: u32,
+    skipped: u32,
+    /// None of the pending tasks will run, since they depend on one that failed.
+    pub(crate) blocked: bool,
+    pub(crate) running: BTreeMap<u32, AttemptId>,
+    /// Pending tasks that are not running, and how many they are.
+    pub(crate) waiting: RangeSet<u32>,
+    pub(crate) waiting_count: u32,
+    /// Succeeded tasks whose materialized output is no longer there.
+    pub(crate) gone: RangeSet<u32>,
+    pub(crate) files: Option<Arc<[InputFile]>>,
+    pub(crate) resolving: Option<ExecutorId>,
+    /// When it first had nothing left to run.
+    pub(crate) settled_at: Option<Time>,
+    /// Where its output lies, while it is settled. The number tells one such list from the next.
+    pub(crate) locations: (u32, Option<Arc<[Location]>>),
+    /// The stages that read this one or come after it.
+    pub(crate) downstream: Vec<StageId>,
+    /// The stages of its gang, or `None` if it runs task by task.
+    pub(crate) gang: Option<Arc<[StageId]>>,
+    pub fell_back: bool,
+    /// Whether admission has it, or the gang that it leads, as waiting.
+    pub(crate) queued: bool,
+}
+
+impl Progress {
+    pub(crate) fn new(count: u32) -> Self {
+        let waiting = std::iter::once(0..count).collect();
+        Progress { count, waiting, waiting_count: count, ..Progress::default() }
+    }
+
+    pub fn task(&self, index: u32) -> Task {
+        let mut task = self.tasks.get(index as usize).copied().unwrap_or_default();
+        if self.blocked && task.state == TaskState::Pending {
+            task.state = TaskState::Skipped;
+        }
+        task
+    }
+
+    /// The tasks that have a history, by index.
+    pub fn tasks(&self) -> impl Iterator<Item = (u32, &Task)> {
+        (0..).zip(&self.tasks)
+    }
+
+    /// No task from this index on has ever been started.
+    pub fn started(&self) -> u32 {
+        (self.tasks.len() as u32).max(self.running.last_key_value().map_or(0, |(index, _)| index + 1))
+    }
+
+    pub(crate) fn running(&self) -> u32 {
+        self.running.len() as u32
+    }
+
+    pub fn skipped(&self) -> u32 {
+        if self.blocked { self.count - self.succeeded - self.failed } else { self.skipped }
+    }
+
+    pub fn is_gang(&self) -> bool {
+        self.gang.is_some()
+    }
+
+    /// Whether none of its tasks is left to run.
+    pub fn is_settled(&self) -> bool {
+        self.succeeded + self.failed + self.skipped() == self.count
+    }
+
+    /// Whether an attempt with this number began before the task was last reset or judged.
+    pub(crate) fn is_stale(&self, index: u32, number: u32) -> bool {
+        number <= self.task(index).attempts
+    }
+
+    pub(crate) fn set_running(&mut self, index: u32, attempt: Option<AttemptId>) {
+        match attempt {
+            Some(attempt) => self.running.insert(index, attempt),
+            None => self.running.remove(&index),
+        };
+        self.update_waiting(index);
+    }
+
+    pub(crate) fn end(&mut self, index: u32, launch: Launched, verdict: &Verdict, ran: Duration, at: Time) {
+        let Launched { attempt, number, executor, started } = launch;
+        let task = self.entry(index);
+        let ran_micros = (Time::ZERO + ran).0;
+        *task = Task { attempts: number, attempt, executor, started, ended: at, ran_micros, ..*task };
+        match verdict {
+            Verdict::Succeeded { digest } => {
+                task.digest = nonzero(*digest);
+                self.notes.remove(&index);
+                self.set_state(index, TaskState::Succeeded);
+            }
+            Verdict::Failed { failure, executor, last } => {
+                task.failures = task.failures.saturating_add(1);
+                self.notes.insert(index, Note { failure: failure.clone(), executor: executor.clone() });
+                self.set_state(index, if *last { TaskState::Failed } else { TaskState::Pending });
+            }
+            Verdict::Lost { cause, executor } => {
+                task.losses = task.losses.saturating_add(1);
+                self.notes.insert(
+                    index,
+                    Note { failure: Failure::Lost(cause.clone()), executor: executor.clone() },
+                );
+            }
+            Verdict::Stopped => {}
+        }
+    }
+
+    /// Whether the task has succeeded before with other output.
+    pub(crate) fn differs(&self, index: u32, digest: u64) -> bool {
+        ![0, nonzero(digest)].contains(&self.task(index).digest)
+    }
+
+    pub(crate) fn reset(&mut self, index: u32, attempts: u32) {
+        self.entry(index).attempts = attempts;
+        self.set_state(index, TaskState::Pending);
+    }
+
+    /// Gives every task that did not succeed a fresh start.
+    pub(crate) fn revive(&mut self) {
+        self.blocked = false;
+        for index in 0..self.tasks.len() as u32 {
+            let task = self.entry(index);
+            (task.failures, task.losses) = (0, 0);
+            if task.state != TaskState::Succeeded {
+                self.set_state(index, TaskState::Pending);
+            }
+        }
+    }
+
+    pub(crate) fn set_state(&mut self, index: u32, state: TaskState) {
+        let before = std::mem::replace(&mut self.entry(index).state, state);
+        for (state, step) in [(before, -1), (state, 1)] {
+            let count = match state {
+                TaskState::Pending => continue,
+                TaskState::Succeeded => &mut self.succeeded,
+                TaskState::Failed => &mut self.failed,
+                TaskState::Skipped => &mut self.skipped,
+            };
+            *count = count.saturating_add_signed(step);
+        }
+        if before == TaskState::Succeeded {
+            self.gone.remove(index..index + 1);
+        }
+        self.locations.1 = None;
+        self.update_waiting(index);
+    }
+
+    fn update_waiting(&mut self, index: u32) {
+        let pending = self.tasks.get(index as usize).is_none_or(|task| task.state == TaskState::Pending);
+        match (self.waiting.contains(&index), pending && !self.running.contains_key(&index)) {
+            (false, true) => {
+                self.waiting.insert(index..index + 1);
+                self.waiting_count += 1;
+            }
+            (true, false) => {
+                self.waiting.remove(index..index + 1);
+                self.waiting_count -= 1;
+            }
+            _ => {}
+        }
+    }
+
+    fn entry(&mut self, index: u32) -> &mut Task {
+        let (index, known) = (index as usize, self.tasks.len());
+        if index >= self.tasks.capacity() {
+            // Doubling, but never past the stage's size.
+            self.tasks.reserve_exact((2 * index + 1).min(self.count as usize) - known);
+        }
+        self.tasks.resize(known.max(index + 1), Task::default());
+        &mut self.tasks[index]
+    }
+}
+
+fn nonzero(digest: u64) -> u64 {
+    digest.max(1)
+}

@@ -1,0 +1,127 @@
+//! Keeps admission's queues in step with what is ready to run.
+
+use std::time::Duration;
+
+use gangway_admission::{GangRequest, Slots, TaskRequest, WorkId};
+use gangway_common::plan::{Plan, slots};
+use gangway_common::{JobId, StageId, Time};
+
+use crate::{Cluster, Job};
+
+/// Work is named after its stage, or after the first stage of its gang.
+pub(crate) fn work(job: JobId, stage: StageId) -> WorkId {
+    WorkId { job, part: stage.0 }
+}
+
+pub(crate) fn task_request(plan: &Plan, stage: StageId) -> TaskRequest {
+    let stage = &plan[stage];
+    TaskRequest {
+        priority: plan.priority,
+        each: stage.resources,
+        time_limit: stage.time_limit,
+        pausable: stage.pausable,
+        restartable: stage.restartable,
+    }
+}
+
+pub(crate) fn gang_slots(plan: &Plan, stages: &[StageId]) -> Vec<Slots> {
+    slots(plan, stages)
+        .iter()
+        .map(|group| Slots { each: group.each, count: group.tasks.len() as u32 })
+        .collect()
+}
+
+/// A gang has a time limit only if all its stages do.
+pub(crate) fn gang_time_limit(plan: &Plan, stages: &[StageId]) -> Option<Duration> {
+    stages.iter().try_fold(Duration::ZERO, |longest, &stage| Some(longest.max(plan[stage].time_limit?)))
+}
+
+/// A lone `gang` stage is a gang in either mode, so it has nothing to fall back to.
+pub(crate) fn can_fall_back(plan: &Plan, stages: &[StageId]) -> bool {
+    stages.len() > 1 || !plan[stages[0]].gang
+}
+
+impl Cluster {
+    pub(crate) fn review_job(&mut self, id: JobId) {
+        self.dirty.extend(self.jobs[&id].plan.stage_ids().map(|stage| (id, stage)));
+    }
+
+    /// Has the region of `stage` looked at again before the next offers.
+    pub(crate) fn review(&mut self, job: JobId, stage: StageId) {
+        self.dirty.insert((job, self.jobs[&job].leader(stage)));
+    }
+
+    pub(crate) fn review_downstream(&mut self, id: JobId, stage: StageId) {
+        let job = &self.jobs[&id];
+        self.dirty.extend(job[stage].downstream.iter().map(|&later| (id, job.leader(later))));
+    }
+
+    /// Queues a region if it is ready and withdraws it if not. Repeating this changes nothing.
+    pub(crate) fn review_region(&mut self, id: JobId, leader: StageId) {
+        let Some(job) = self.jobs.get(&id).filter(|job| job.finished_at.is_none()) else { return };
+        if job.leader(leader) != leader {
+            return;
+        }
+        let region = job.region(leader);
+        let wants_to_start = job.is_active()
+            && !job[leader].blocked
+            && job[leader].waiting_count > 0
+            && (!job[leader].is_gang() || region.iter().all(|&stage| job[stage].running.is_empty()));
+        let ready = wants_to_start && {
+            self.remake_lost_inputs(id, &region);
+            let job = &self.jobs[&id];
+            let prerequisites_done =
+                |&stage: &StageId| job.prerequisites(stage).all(|earlier| job[earlier].is_settled());
+            job.is_active() && region.iter().all(prerequisites_done) && self.inputs_are_resolved(id, &region)
+        };
+        let was_queued = std::mem::replace(&mut self.job_mut(id)[leader].queued, ready);
+        let job = &self.jobs[&id];
+        match (ready, job[leader].is_gang()) {
+            (true, false) => self.admission.queue_tasks(
+                work(id, leader),
+                task_request(&job.plan, leader),
+                job[leader].waiting_count,
+            ),
+            (true, true) if !was_queued => {
+                self.admission.queue_gang(work(id, leader), self.gang_request(job, &region))
+            }
+            (true, true) => {}
+            (false, _) => {
+                if was_queued {
+                    self.admission.withdraw(work(id, leader));
+                }
+                if job[leader].is_settled() && job.is_active() {
+                    self.region_settled(id, &region);
+                }
+                self.finish_if_done(id);
+            }
+        }
+    }
+
+    fn region_settled(&mut self, id: JobId, region: &[StageId]) {
+        for &stage in region {
+            let job = &self.jobs[&id];
+            let later = job[stage].downstream.iter().filter(|&&later| !job[later].is_settled());
+            self.dirty.extend(later.map(|&later| (id, job.leader(later))));
+            self.release_inputs_of(id, stage);
+        }
+    }
+
+    fn gang_request(&self, job: &Job, region: &[StageId]) -> GangRequest {
+        let plan = &job.plan;
+        let slots = gang_slots(plan, region);
+        // From when it first became ready, so that a gang which runs again has its old place.
+        let prerequisites = region.iter().flat_map(|&stage| job.prerequisites(stage));
+        let queued_at =
+            prerequisites.filter_map(|earlier| job[earlier].settled_at).fold(job.queued_at, Time::max);
+        let hopeless = self.settings.fixed_size && !self.admission.could_fit(&slots);
+        let fall_back_at = plan.fallback_after.filter(|_| can_fall_back(plan, region));
+        GangRequest {
+            slots,
+            priority: plan.priority,
+            queued_at,
+            time_limit: gang_time_limit(plan, region),
+            fall_back_at: fall_back_at.map(|after| if hopeless { self.now } else { queued_at + after }),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Greets an executor, and closes the gap between what it holds and what the cluster believes.
+
+use std::collections::BTreeMap;
+
+use gangway_common::protocol::{HeldAttempt, HeldState, Hello, Order, Registration};
+use gangway_common::{AttemptId, ExecutorId};
+
+use crate::attempt::{Attempt, Kind};
+use crate::record::{Cause, Launched};
+use crate::{Change, Cluster, JoinError, StoredExecutor};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Welcome {
+    pub id: ExecutorId,
+    /// The executor sends its reports again from the one after this.
+    pub reports: u64,
+}
+
+impl Cluster {
+    /// The answer must not be given before the next effects are committed.
+    pub fn hello(&mut self, hello: Hello) -> Result<Welcome, JoinError> {
+        let id = match hello.id {
+            Some(id) if self.executors.contains_key(&id) => id,
+            Some(_) => return Err(JoinError::GivenUp),
+            None => self.register(hello.registration)?,
+        };
+        self.disconnected(id);
+        let first_since_restart = self.awaited.remove(&id);
+        self.heard_from(id);
+        let executor = self.executor_mut(id);
+        (executor.connected, executor.leaving) = (true, hello.leaving);
+        executor.sent.clear();
+        executor.peers.clear();
+        let reports = executor.reports;
+        self.update_availability(id);
+        self.effects.commit_first = true;
+
+        let mut held: BTreeMap<AttemptId, HeldAttempt> = BTreeMap::new();
+        for attempt in hello.attempts {
+            if !matches!(attempt.state, HeldState::Ended(report) if report <= reports) {
+                // One member speaks for a gang's whole share, which is prepared and started as one.
+                held.insert(attempt.id.attempt, attempt);
+            }
+        }
+        for attempt in self.executors[&id].attempts.clone() {
+            if !held.contains_key(&attempt) {
+                self.end_unreported(attempt, id, Cause::NeverStarted);
+            }
+        }
+        for (attempt, held) in held {
+            if !self.attempts.contains_key(&attempt) {
+                self.adopt_held(id, &held);
+            }
+            if first_since_restart && held.state == HeldState::Paused {
+                self.adopt_pause(attempt);
+            }
+            if let Some(order) = self.order_to_catch_up(id, attempt, &held) {
+                self.order(id, order);
+            }
+        }
+        for job in hello.jobs {
+            match self.jobs.get_mut(&job).filter(|job| job.finished_at.is_none()) {
+                Some(job) => _ = job.executors.insert(id),
+                None => self.order(id, Order::Forget { job }),
+            }
+        }
+        Ok(Welcome { id, reports })
+    }
+
+    fn register(&mut self, registration: Registration) -> Result<ExecutorId, JoinError> {
+        if let Some(namesake) = self.executor_named(&registration.name) {
+            if self.executors[&namesake].stored.registration.home != registration.home {
+                return Err(JoinError::NameTaken(registration.name));
+            }
+            // Nothing can be left of its earlier tasks: their keepers held the work folder's lock.
+            self.lose_executor(namesake, "restarted");
+        }
+        let id = ExecutorId(self.next_id());
+        let stored = StoredExecutor { registration, draining: false };
+        self.effects.changes.push(Change::Executor(id, stored.clone()));
+        self.insert_executor(id, stored, 0);
+        Ok(id)
+    }
+
+    /// Takes over a blocking task whose launch was not journaled.
+    fn adopt_held(&mut self, executor: ExecutorId, held: &HeldAttempt) {
+        let task = held.id.task;
+        let Some(job) =
+            self.jobs.get(&held.id.job).filter(|job| job.finished_at.is_none() && job.has_task(task))
+        else {
+            return;
+        };
+        let progress = &job[task.stage];
+        // The members of a gang that was abandoned before it started have no claim to anything.
+        if held.gang || progress.running.contains_key(&task.index) {
+            return;
+        }
+        let doomed = !job.is_active() || progress.is_stale(task.index, held.number);
+        let started = self.now.before(held.ran);
+        let launch = Launched { attempt: held.id.attempt, number: held.number, executor, started };
+        self.adopt_task(held.id.job, task, launch);
+        if doomed {
+            self.stop_attempt(held.id.attempt);
+        }
+    }
+
+    fn adopt_pause(&mut self, id: AttemptId) {
+        if let Some(Attempt { stopping: false, kind: Kind::Task(running), .. }) = self.attempts.get_mut(&id) {
+            running.paused_at = Some(self.now);
+            self.admission.mark_paused(running.grant, self.now);
+        }
+    }
+
+    fn order_to_catch_up(&self, executor: ExecutorId, id: AttemptId, held: &HeldAttempt) -> Option<Order> {
+        let known = self.attempts.get(&id).filter(|_| self.executors[&executor].attempts.contains(&id));
+        let Some(attempt) = known.filter(|attempt| !attempt.stopping) else {
+            return Some(Order::Stop { attempt: id });
+        };
+        match (&attempt.kind, held.state) {
+            (Kind::Task(running), HeldState::Running) if running.paused_at.is_some() => {
+                Some(Order::Pause { attempt: id })
+            }
+            (Kind::Task(running), HeldState::Paused) if running.paused_at.is_none() => {
+                Some(Order::Resume { attempt: id })
+            }
+            (Kind::Gang(_), HeldState::Prepared) => {
+                let ports = self.jobs[&attempt.job].gangs.get(&id)?.ports.clone();
+                Some(Order::Start { job: attempt.job, attempt: id, ports })
+            }
+            _ => None,
+        }
+    }
+}

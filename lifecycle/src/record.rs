@@ -1,0 +1,152 @@
+//! What is journaled about a job. Replaying its records in order gives back its state.
+//!
+//! These types are a stored format. Add variants at the end, and change no existing one.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gangway_common::plan::Plan;
+use gangway_common::protocol::{Failure, GangLayout, InputFile, Outcome};
+use gangway_common::{AttemptId, ExecutorId, StageId, TaskId, Time};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    Submitted {
+        #[serde(with = "plan_as_json")]
+        plan: Arc<Plan>,
+        key: String,
+        at: Time,
+    },
+    /// The job's first task has been started.
+    Started(Time),
+    InputResolved {
+        stage: StageId,
+        files: Arc<[InputFile]>,
+    },
+    /// Only for a task that may not run again. Other launches are learnt from executors.
+    Launched {
+        task: TaskId,
+        launch: Launched,
+    },
+    GangStarted {
+        layout: Arc<GangLayout>,
+        ports: Vec<(StageId, u16)>,
+        at: Time,
+    },
+    /// What it means for the member is known only once the whole gang has ended.
+    MemberEnded {
+        attempt: AttemptId,
+        task: TaskId,
+        end: End,
+    },
+    GangEnded(AttemptId),
+    TaskEnded {
+        task: TaskId,
+        launch: Launched,
+        verdict: Verdict,
+        ran: Duration,
+        at: Time,
+    },
+    Paused {
+        task: TaskId,
+        span: Range<Time>,
+    },
+    /// The region of this stage now runs as blocking.
+    FellBack(StageId),
+    /// The materialized output of these tasks is no longer there.
+    OutputGone {
+        stage: StageId,
+        tasks: Vec<Range<u32>>,
+    },
+    /// The task must run again, and no attempt numbered up to `attempts` counts.
+    Reset {
+        task: TaskId,
+        attempts: u32,
+    },
+    /// A client has been given the job's output up to, and not including, this task's.
+    Delivered(TaskId),
+    Stopping(Ending),
+    Finished(Time),
+    Retried {
+        raise: Raise,
+        at: Time,
+    },
+}
+
+/// One attempt of one task.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Launched {
+    pub attempt: AttemptId,
+    /// Counts the task's attempts, from 1.
+    pub number: u32,
+    pub executor: ExecutorId,
+    pub started: Time,
+}
+
+/// How an attempt ended, before retries and the rest of its gang are considered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub cause: Cause,
+    pub ran: Duration,
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Cause {
+    Reported(Outcome),
+    /// Its executor went away, in the way that the text says.
+    Lost(String),
+    /// Its executor never got the order.
+    NeverStarted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    Succeeded {
+        digest: u64,
+    },
+    /// It runs again, unless this was its `last` attempt.
+    Failed {
+        failure: Failure,
+        executor: String,
+        last: bool,
+    },
+    /// It runs again, at no cost in retries.
+    Lost {
+        cause: String,
+        executor: String,
+    },
+    /// It was ended for the sake of something else, and runs again if its job goes on.
+    Stopped,
+}
+
+/// Why a job ends without succeeding.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Failed(String),
+    Cancelled,
+}
+
+/// New limits for the stages that a retry runs again.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Raise {
+    pub memory: Option<u64>,
+    pub time_limit: Option<Duration>,
+}
+
+/// Plans gain fields from version to version, so they are stored with their fields' names.
+mod plan_as_json {
+    use serde::{Deserializer, Serializer, de, ser};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(plan: &Arc<Plan>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&serde_json::to_string(plan).map_err(ser::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Plan>, D::Error> {
+        serde_json::from_str(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}

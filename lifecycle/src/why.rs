@@ -1,0 +1,130 @@
+//! Why each part of a job is not running.
+
+use std::collections::BTreeSet;
+
+use gangway_admission::Explanation;
+use gangway_common::{ExecutorId, StageId, Time};
+
+use crate::attempt::Kind;
+use crate::gang::Phase;
+use crate::queueing::{can_fall_back, work};
+use crate::{Cluster, Job};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    /// Empty if the reason holds for the whole job.
+    pub stages: Vec<StageId>,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// It is ready, and waits to be admitted.
+    Queued {
+        explanation: Explanation,
+        gang: bool,
+        can_fall_back: bool,
+    },
+    /// These stages must finish first.
+    Upstream(Vec<StageId>),
+    ResolvingInput,
+    /// Its gang is placed, and these executors have not accepted their shares yet.
+    Starting(Vec<ExecutorId>),
+    /// This many of its tasks are paused for a gang.
+    Paused(u32),
+    /// It has tasks on an executor that is not connected, which is given up at this time.
+    ExecutorSilent(ExecutorId, Time),
+    /// The scheduler has restarted, and has not heard from these executors.
+    Recovering(Vec<ExecutorId>),
+    /// The job is ending, and some of its processes have not gone yet.
+    Stopping,
+}
+
+impl Cluster {
+    pub fn why(&self, job: &Job) -> Vec<Waiting> {
+        let whole = |reason| Waiting { stages: Vec::new(), reason };
+        if job.finished_at.is_some() {
+            return Vec::new();
+        }
+        if !self.awaited.is_empty() {
+            return vec![whole(Reason::Recovering(self.awaited.iter().copied().collect()))];
+        }
+        let silent = self.executors_of(job).into_iter().filter(|id| !self.executors[id].connected);
+        let gives_up_at = |id| self.executors[&id].last_heard + self.settings.executor_timeout;
+        let mut waits: Vec<_> = silent.map(|id| whole(Reason::ExecutorSilent(id, gives_up_at(id)))).collect();
+        if job.ending.is_some() {
+            waits.push(whole(Reason::Stopping));
+            return waits;
+        }
+        for leader in
+            job.plan.stage_ids().filter(|&stage| job.leader(stage) == stage && !job[stage].is_settled())
+        {
+            let paused = Some(self.paused_tasks(job, leader)).filter(|&tasks| tasks > 0).map(Reason::Paused);
+            let reasons = paused.into_iter().chain(self.why_region(job, leader));
+            waits.extend(reasons.map(|reason| Waiting { stages: job.region(leader).to_vec(), reason }));
+            if waits.len() >= MOST_REASONS {
+                break;
+            }
+        }
+        waits
+    }
+
+    fn why_region(&self, job: &Job, leader: StageId) -> Option<Reason> {
+        let (region, gang) = (job.region(leader), job[leader].is_gang());
+        if let Some(explanation) = self.admission.why(work(job.id, leader)) {
+            return Some(Reason::Queued {
+                explanation,
+                gang,
+                can_fall_back: gang && can_fall_back(&job.plan, &region),
+            });
+        }
+        if let Some(Kind::Gang(gang)) = job[leader].running.values().next().map(|id| &self.attempts[id].kind)
+        {
+            let Phase::Preparing { awaited, .. } = &gang.phase else { return None };
+            return Some(Reason::Starting(awaited.iter().copied().collect()));
+        }
+        let prerequisites = region.iter().flat_map(|&stage| job.prerequisites(stage));
+        let unsettled: BTreeSet<_> = prerequisites.filter(|&earlier| !job[earlier].is_settled()).collect();
+        match job[leader].waiting_count {
+            0 => None,
+            _ if !unsettled.is_empty() => Some(Reason::Upstream(unsettled.into_iter().collect())),
+            _ if self.executors.values().any(|executor| executor.is_available()) => {
+                Some(Reason::ResolvingInput)
+            }
+            _ => Some(Reason::Queued {
+                explanation: Explanation::without_executors(),
+                gang,
+                can_fall_back: false,
+            }),
+        }
+    }
+
+    /// How many tasks of the stage have been started and have not ended.
+    pub fn started_tasks(&self, job: &Job, stage: StageId) -> u32 {
+        match job[stage].running.values().next().map(|id| &self.attempts[id].kind) {
+            Some(Kind::Gang(gang)) => gang.live_members(stage),
+            _ => job[stage].running(),
+        }
+    }
+
+    pub fn paused_tasks(&self, job: &Job, stage: StageId) -> u32 {
+        let paused =
+            |id: &&_| matches!(&self.attempts[id].kind, Kind::Task(running) if running.paused_at.is_some());
+        if job.plan[stage].pausable { job[stage].running.values().filter(paused).count() as u32 } else { 0 }
+    }
+
+    /// The executors on which the job has tasks now.
+    pub fn executors_of(&self, job: &Job) -> BTreeSet<ExecutorId> {
+        let mut executors = BTreeSet::new();
+        for attempt in &job.attempts {
+            match &self.attempts[attempt].kind {
+                Kind::Task(running) => _ = executors.insert(running.launch.executor),
+                Kind::Gang(gang) => executors.extend(gang.executors()),
+            }
+        }
+        executors
+    }
+}
+
+/// A job can have many thousands of stages, and the first reasons are the ones that matter.
+const MOST_REASONS: usize = 50;

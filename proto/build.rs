@@ -1,0 +1,31 @@
+use std::path::PathBuf;
+
+use prost::Message;
+
+const PUBLIC: &str = "gangway/v1/scheduler.proto";
+const INTERNAL: &str = "gangway/executor/v1/executor.proto";
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=gangway");
+    let public = protox::compile([PUBLIC], ["."])?;
+    std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("v1.descriptors"), public.encode_to_vec())?;
+
+    let mut builder = tonic_prost_build::configure().bytes(".");
+    for message in ["Job", "Stage", "Task", "Pause", "Explanation", "Wait", "Holder", "Executor"] {
+        builder = builder.message_attribute(format!(".gangway.v1.{message}"), "#[derive(serde::Serialize)]");
+    }
+    let times = ["queued_at", "started_at", "finished_at", "estimated_start"].map(|field| (field, "time"));
+    let enums = [
+        ("Job.state", "job_state"),
+        ("Job.mode", "mode"),
+        ("Task.state", "task_state"),
+        ("Wait.reason", "wait_reason"),
+        ("Executor.state", "executor_state"),
+    ];
+    for (field, function) in times.into_iter().chain(enums) {
+        builder =
+            builder.field_attribute(field, format!("#[serde(serialize_with = \"crate::json::{function}\")]"));
+    }
+    builder.compile_fds(protox::compile([PUBLIC, INTERNAL], ["."])?)?;
+    Ok(())
+}

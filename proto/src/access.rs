@@ -1,0 +1,47 @@
+//! Access files: where a scheduler is, how to recognize it, and the token that it accepts.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    /// `HOST:PORT`.
+    pub address: String,
+    /// The cluster's CA certificate, in PEM.
+    pub ca: String,
+    pub token: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error("cannot read the access file {0}: {1}")]
+    Unreadable(PathBuf, std::io::Error),
+    // The parser's own message can quote the file, and so the token.
+    #[error("{0} is not an access file (line {1}): it should be JSON with `address`, `ca` and `token`")]
+    Malformed(PathBuf, usize),
+}
+
+impl Access {
+    pub fn load(path: &Path) -> Result<Access, AccessError> {
+        let text =
+            std::fs::read_to_string(path).map_err(|error| AccessError::Unreadable(path.into(), error))?;
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| AccessError::Malformed(path.into(), error.line()))
+    }
+}
+
+/// 256 random bits, as text.
+pub fn random_token() -> String {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    hex::encode(bytes)
+}
+
+/// Leaves the token out, so that it cannot reach a log.
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,148 @@
+//! Connections and servers. Every one uses TLS and a bearer token.
+
+use std::error::Error;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gangway_common::ExecutorId;
+use subtle::ConstantTimeEq;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
+use tonic::{Request, Status};
+
+use crate::access::Access;
+
+/// The name in the scheduler's certificate, whatever address it is reached at.
+pub const SCHEDULER_NAME: &str = "scheduler.gangway.internal";
+/// The largest message that either end accepts from a peer that has shown its token.
+pub const MESSAGE_BYTES: usize = 256 << 20;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(10);
+const STREAM_WINDOW: u32 = 1 << 20;
+/// As large as it can be, so that stalled streams cannot hold up others on their connection.
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+const FRAME_BYTES: u32 = 256 << 10;
+
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+/// The name in an executor's certificate.
+pub fn executor_name(id: ExecutorId) -> String {
+    format!("e{id}.executor.gangway.internal")
+}
+
+/// Prepares a connection to the holder of a certificate for `name`. It dials when first used, and again
+/// after it breaks.
+pub fn connect(access: &Access, address: &str, name: &str) -> Result<Connection, String> {
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(&access.ca))
+        .domain_name(name)
+        .timeout(CONNECT_TIMEOUT);
+    let endpoint = Endpoint::from_shared(format!("https://{address}"))
+        .map_err(|_| format!("`{address}` is not an address of the form HOST:PORT"))?
+        .tls_config(tls)
+        .map_err(|error| format!("the access file's `ca` is not a certificate: {}", root_cause(&error)))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_BYTES);
+    let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", access.token))
+        .map_err(|_| "the access file's `token` has characters that no token has")?;
+    value.set_sensitive(true);
+    Ok(InterceptedService::new(endpoint.connect_lazy(), Bearer(value)))
+}
+
+pub fn server(certificate_pem: &str, key_pem: &str) -> Result<Server, tonic::transport::Error> {
+    let tls = ServerTlsConfig::new()
+        .identity(Identity::from_pem(certificate_pem, key_pem))
+        .timeout(CONNECT_TIMEOUT);
+    Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE * 2))
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_BYTES)
+        // A gang needs all its streams at once, and resets them all at once when it is stopped.
+        .max_concurrent_streams(u32::MAX >> 1)
+        .http2_max_pending_accept_reset_streams(Some(10_000))
+        .tls_config(tls)
+}
+
+pub fn incoming(listener: std::net::TcpListener) -> std::io::Result<TcpIncoming> {
+    listener.set_nonblocking(true)?;
+    Ok(TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true)))
+}
+
+/// Adds `port` to an address that has none.
+pub fn with_port(address: &str, port: u16) -> String {
+    match address.parse::<IpAddr>() {
+        Ok(ip) => SocketAddr::new(ip, port).to_string(),
+        Err(_) if address.ends_with(']') || !address.contains(':') => format!("{address}:{port}"),
+        Err(_) => address.to_owned(),
+    }
+}
+
+/// The host of `HOST:PORT`, without the brackets of an IPv6 address.
+pub fn host(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
+/// The innermost cause of an error, which for a transport error is the only one that says anything.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// What went wrong with a call, in words.
+pub fn describe(status: &Status) -> String {
+    status.source().map_or_else(|| status.message().to_owned(), root_cause)
+}
+
+/// Adds a token to each request.
+#[derive(Clone)]
+pub struct Bearer(AsciiMetadataValue);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+/// Refuses requests without one token, before their bodies are read.
+#[derive(Clone)]
+pub struct RequireToken {
+    token: Arc<str>,
+    file: &'static str,
+}
+
+impl RequireToken {
+    pub fn of_clients(token: &str) -> Self {
+        RequireToken { token: token.into(), file: "client.access" }
+    }
+
+    pub fn of_executors(token: &str) -> Self {
+        RequireToken { token: token.into(), file: "executor.access" }
+    }
+}
+
+impl Interceptor for RequireToken {
+    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
+        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
+        let given = header
+            .and_then(|header| header.split_once(' '))
+            .filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
+        match given {
+            Some((_, token)) if token.as_bytes().ct_eq(self.token.as_bytes()).into() => Ok(request),
+            _ => Err(Status::unauthenticated(format!(
+                "this call needs the token from the scheduler's {}",
+                self.file
+            ))),
+        }
+    }
+}

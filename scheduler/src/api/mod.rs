@@ -1,0 +1,166 @@
+//! The public gRPC API.
+
+mod chunks;
+mod paging;
+mod submit;
+mod tasks;
+mod views;
+mod why;
+
+use futures::stream::BoxStream;
+use gangway_common::JobId;
+use gangway_lifecycle::{Job, Raise};
+use gangway_proto::v1::{self, scheduler_server};
+use tonic::{Request, Response, Status};
+
+use self::paging::Page;
+use crate::core::Core;
+use crate::driver::Handle;
+use crate::output::Segments;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Stages in one message of a listing, which keeps it well under gRPC's usual 4 MiB.
+const STAGES_PER_PAGE: usize = 2000;
+
+pub struct Api {
+    handle: Handle,
+    segments: Segments,
+}
+
+impl Api {
+    pub fn new(handle: Handle, segments: Segments) -> Self {
+        Api { handle, segments }
+    }
+
+    /// Does something to a job, and answers with its status.
+    async fn with_job(
+        &self,
+        id: &str,
+        act: impl FnOnce(&mut Core, JobId) -> Result<(), Status> + Send + 'static,
+    ) -> Answer<v1::Job> {
+        let id = job_id(id)?;
+        let call = move |core: &mut Core| {
+            find(core, id)?;
+            act(core, id)?;
+            Ok(views::job(&core.cluster, find(core, id)?))
+        };
+        self.handle.ask(call).await.map(Response::new)
+    }
+}
+
+fn job_id(id: &str) -> Result<JobId, Status> {
+    let not_an_id = |_| {
+        Status::not_found(format!(
+            "there is no job {id:.40}: jobs go by the numbers that `gangway jobs` lists"
+        ))
+    };
+    id.parse().map(JobId).map_err(not_an_id)
+}
+
+fn find(core: &Core, id: JobId) -> Result<&Job, Status> {
+    core.cluster.job(id).ok_or_else(|| match id {
+        JobId(1..) if id <= core.cluster.last_job() => {
+            Status::not_found(format!("job {id} is no longer kept"))
+        }
+        _ => Status::not_found(format!("there is no job {id}")),
+    })
+}
+
+#[tonic::async_trait]
+impl scheduler_server::Scheduler for Api {
+    type WatchJobStream = Answers<v1::Job>;
+    type ListJobsStream = Answers<v1::JobList>;
+    type ListTasksStream = Answers<v1::TaskList>;
+    type ReadOutputStream = Answers<v1::ChunkList>;
+    type ReadLogsStream = Answers<v1::ChunkList>;
+
+    async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Answer<v1::Job> {
+        submit::submit(&self.handle, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
+        self.with_job(&request.get_ref().id, |_, _| Ok(())).await
+    }
+
+    async fn watch_job(&self, request: Request<v1::JobRef>) -> Answer<Self::WatchJobStream> {
+        let id = job_id(&request.get_ref().id)?;
+        Ok(Response::new(paging::pages(&self.handle, move |core| {
+            let job = find(core, id)?;
+            Ok(Page::following(views::job(&core.cluster, job), job))
+        })))
+    }
+
+    async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Answer<Self::ListJobsStream> {
+        let (active, mut after) = (request.get_ref().active, JobId(0));
+        Ok(Response::new(paging::pages(&self.handle, move |core| {
+            let (mut jobs, mut stages) = (Vec::new(), 0);
+            for job in core.cluster.jobs(after).filter(|job| !active || job.finished_at.is_none()) {
+                if stages >= STAGES_PER_PAGE {
+                    return Ok(Page::More(v1::JobList { jobs }));
+                }
+                jobs.push(views::job(&core.cluster, job));
+                (after, stages) = (job.id, stages + job.plan.stages.len());
+            }
+            Ok(Page::Last(v1::JobList { jobs }))
+        })))
+    }
+
+    async fn list_tasks(&self, request: Request<v1::TaskFilter>) -> Answer<Self::ListTasksStream> {
+        tasks::list(&self.handle, request.into_inner()).map(Response::new)
+    }
+
+    async fn explain_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Explanation> {
+        let id = job_id(&request.get_ref().id)?;
+        self.handle.ask(move |core| Ok(why::explain(&core.cluster, find(core, id)?))).await.map(Response::new)
+    }
+
+    async fn cancel_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
+        self.with_job(&request.get_ref().id, |core, id| {
+            core.cluster.cancel(id);
+            // A job with nothing running is cancelled by the time that it is shown.
+            core.cluster.revive_offers();
+            Ok(())
+        })
+        .await
+    }
+
+    async fn retry_job(&self, request: Request<v1::RetryJobRequest>) -> Answer<v1::Job> {
+        let request = request.into_inner();
+        let raise =
+            Raise { memory: request.memory_bytes, time_limit: submit::duration(request.time_limit_seconds)? };
+        self.with_job(&request.id, move |core, id| {
+            let retried = core.cluster.retry(id, raise);
+            retried.map_err(|error| Status::failed_precondition(format!("cannot retry job {id}: {error}")))
+        })
+        .await
+    }
+
+    async fn read_output(&self, request: Request<v1::ReadOutputRequest>) -> Answer<Self::ReadOutputStream> {
+        chunks::output(self, request.into_inner()).map(Response::new)
+    }
+
+    async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Answer<Self::ReadLogsStream> {
+        chunks::logs(self, request.into_inner()).map(Response::new)
+    }
+
+    async fn list_executors(&self, _: Request<v1::ListExecutorsRequest>) -> Answer<v1::ExecutorList> {
+        let list = |core: &mut Core| {
+            let executors = core.cluster.executors().map(|id| views::executor(&core.cluster, id));
+            Ok(v1::ExecutorList { executors: executors.collect() })
+        };
+        self.handle.ask(list).await.map(Response::new)
+    }
+
+    async fn drain_executor(&self, request: Request<v1::DrainExecutorRequest>) -> Answer<v1::Executor> {
+        let v1::DrainExecutorRequest { name, undo } = request.into_inner();
+        let drain = move |core: &mut Core| {
+            let unknown = || Status::not_found(format!("there is no executor named `{name:.200}`"));
+            let id = core.cluster.executor_named(&name).ok_or_else(unknown)?;
+            core.cluster.set_draining(id, !undo);
+            Ok(views::executor(&core.cluster, id))
+        };
+        self.handle.ask(drain).await.map(Response::new)
+    }
+}

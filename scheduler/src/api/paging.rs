@@ -1,0 +1,64 @@
+//! Streams that ask the core for one page at a time, so that a slow client holds up only itself.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use gangway_common::JobId;
+use gangway_lifecycle::Job;
+use tonic::Status;
+
+use super::Answers;
+use crate::core::{Core, Subscription};
+use crate::driver::{Handle, stopping};
+
+/// A job that changes all the time is looked at this often. Its end is passed on at once.
+const PACE: Duration = Duration::from_millis(50);
+
+pub enum Page<T> {
+    More(T),
+    /// There may be more once the job has changed.
+    Until(T, JobId),
+    Last(T),
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, fill: impl FnOnce(T) -> U) -> Page<U> {
+        match self {
+            Page::More(page) => Page::More(fill(page)),
+            Page::Until(page, job) => Page::Until(fill(page), job),
+            Page::Last(page) => Page::Last(fill(page)),
+        }
+    }
+
+    /// All that there is for now, of something that ends with `job`.
+    pub fn following(page: T, job: &Job) -> Page<T> {
+        if job.finished_at.is_some() { Page::Last(page) } else { Page::Until(page, job.id) }
+    }
+}
+
+pub fn pages<T, F>(handle: &Handle, next: F) -> Answers<T>
+where
+    T: Send + 'static,
+    F: FnMut(&mut Core) -> Result<Page<T>, Status> + Send + 'static,
+{
+    let handle = handle.clone();
+    let step = move |state: Option<(F, Option<Subscription>)>| {
+        let handle = handle.clone();
+        async move {
+            let Some((mut next, subscription)) = state else { return Ok(None) };
+            if let Some(Subscription { mut changed, mut finished }) = subscription {
+                changed.changed().await.map_err(|_| stopping())?;
+                _ = tokio::time::timeout(PACE, finished.changed()).await;
+            }
+            let call = move |core: &mut Core| {
+                Ok(Some(match next(core)? {
+                    Page::More(page) => (page, Some((next, None))),
+                    Page::Until(page, job) => (page, Some((next, Some(core.subscribe(job))))),
+                    Page::Last(page) => (page, None),
+                }))
+            };
+            handle.ask(call).await
+        }
+    };
+    futures::stream::try_unfold(Some((next, None)), step).boxed()
+}

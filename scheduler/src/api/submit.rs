@@ -1,0 +1,96 @@
+//! Validates and queues a submitted job.
+
+use std::time::Duration;
+
+use gangway_common::job_file::{JobFile, Overrides};
+use gangway_common::limits;
+use gangway_common::plan::{Mode, Plan};
+use gangway_lifecycle::SubmitError;
+use gangway_proto::v1;
+use tonic::Status;
+
+use super::{find, views, why};
+use crate::core::Core;
+use crate::driver::Handle;
+
+/// A definition longer than this is parsed off the runtime's threads.
+const QUICK_TO_PARSE: usize = 16 << 10;
+const PATH_BYTES: usize = 4096;
+/// Roughly what a job takes in the journal, besides its definition.
+const JOURNAL_BYTES: u64 = 4096;
+
+pub async fn submit(handle: &Handle, request: v1::SubmitJobRequest) -> Result<v1::Job, Status> {
+    let (key, bytes) = (request.key.clone(), request.definition.len());
+    let plan = if bytes <= QUICK_TO_PARSE {
+        compile(&request)?
+    } else {
+        tokio::task::spawn_blocking(move || compile(&request))
+            .await
+            .map_err(|error| Status::internal(error.to_string()))??
+    };
+    let queue = move |core: &mut Core| {
+        if !core.take_disk(JOURNAL_BYTES + bytes as u64) {
+            return Err(Status::resource_exhausted("the scheduler's disk is full, so it takes no new jobs"));
+        }
+        let id = core.cluster.submit(plan, key).map_err(refusal)?;
+        Ok(views::job(&core.cluster, find(core, id)?))
+    };
+    handle.ask(queue).await
+}
+
+fn compile(request: &v1::SubmitJobRequest) -> Result<Plan, Status> {
+    let fields = [
+        ("key", &request.key, limits::NAME_BYTES),
+        ("source", &request.source, PATH_BYTES),
+        ("workdir", &request.workdir, PATH_BYTES),
+    ];
+    if let Some((field, _, most)) = fields.iter().find(|(_, text, most)| text.len() > *most) {
+        return Err(Status::invalid_argument(format!("`{field}` may be at most {most} bytes")));
+    }
+    let mode = match v1::Mode::try_from(request.mode).map_err(|_| Status::invalid_argument("unknown mode"))? {
+        v1::Mode::Unspecified => None,
+        v1::Mode::Blocking => Some(Mode::Blocking),
+        v1::Mode::Pipelined => Some(Mode::Pipelined),
+    };
+    let fallback_after = duration(request.fallback_after_seconds)?;
+    let overrides =
+        Overrides { name: request.name.clone(), mode, priority: request.priority, fallback_after };
+    let file =
+        JobFile { text: &request.definition, source: &request.source, workdir: &request.workdir, overrides };
+    // The message travels in a header, and clients limit the size of those.
+    file.compile().map_err(|error| Status::invalid_argument(format!("{:.1500}", error.to_string())))
+}
+
+pub fn duration(seconds: Option<f64>) -> Result<Option<Duration>, Status> {
+    let convert = |seconds| {
+        Duration::try_from_secs_f64(seconds)
+            .map_err(|_| Status::invalid_argument(format!("{seconds} is not a number of seconds")))
+    };
+    seconds.map(convert).transpose()
+}
+
+fn refusal(error: SubmitError) -> Status {
+    match error {
+        SubmitError::KeyTaken(job) => {
+            Status::already_exists(format!("this key was used for job {job}, which is a different job"))
+        }
+        SubmitError::CannotFit { stages, gang, can_fall_back, shortfall } => {
+            let mut hints = Vec::new();
+            if shortfall.needs.vcores > shortfall.cluster.vcores {
+                hints.push(format!(
+                    "pass --local={} to give the private cluster that many vcores",
+                    shortfall.needs.vcores
+                ));
+            }
+            if can_fall_back {
+                hints.push("pass --mode blocking to run it task by task".to_owned());
+            }
+            hints.push("ask for less, or submit to a larger cluster (see `gangway up`)".to_owned());
+            let (stages, cause) = (why::name_stages(&stages), why::describe_shortfall(&shortfall, gang));
+            Status::failed_precondition(format!(
+                "{stages} cannot run here: {cause}\nhint: {}",
+                hints.join("\nhint: ")
+            ))
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Lists the tasks of a job that match a filter.
+
+use gangway_common::protocol::Failure;
+use gangway_common::{StageId, TaskId};
+use gangway_lifecycle::{Cluster, Job, TaskState};
+use gangway_proto::time::to_timestamp;
+use gangway_proto::v1;
+use tonic::Status;
+
+use super::paging::{self, Page};
+use super::{Answers, find, job_id};
+use crate::driver::Handle;
+
+/// How many tasks one page lists, and how many it passes over, at most.
+const LISTED: usize = 2000;
+const SCANNED: usize = 100_000;
+
+/// A filter whose names have been checked against its job.
+#[derive(Clone, Copy)]
+pub struct Filter {
+    stage: Option<StageId>,
+    index: Option<u32>,
+    failed: bool,
+}
+
+impl Filter {
+    pub fn new(job: &Job, filter: &v1::TaskFilter) -> Result<Filter, Status> {
+        let named = |name: &String| {
+            let stage = job.plan.stage_ids().find(|&stage| job.plan[stage].name == *name);
+            stage.ok_or_else(|| Status::not_found(format!("job {} has no stage `{name:.200}`", job.id)))
+        };
+        let stage = filter.stage.as_ref().map(named).transpose()?;
+        let widest = || job.plan.stages.iter().map(|stage| stage.tasks).max().unwrap_or(0);
+        let tasks = stage.map_or_else(widest, |stage| job.plan[stage].tasks);
+        match filter.task {
+            Some(index) if index >= tasks => Err(Status::not_found(format!(
+                "there is no task {index}: they count from 0 to {}",
+                tasks - 1
+            ))),
+            index => Ok(Filter { stage, index, failed: filter.failed }),
+        }
+    }
+
+    pub fn matches(&self, job: &Job, task: TaskId) -> bool {
+        self.stage.is_none_or(|stage| stage == task.stage)
+            && self.index.is_none_or(|index| index == task.index)
+            && (!self.failed || job[task.stage].notes.contains_key(&task.index))
+    }
+}
+
+pub fn list(handle: &Handle, filter: v1::TaskFilter) -> Result<Answers<v1::TaskList>, Status> {
+    let id = job_id(&filter.job)?;
+    let mut from = TaskId::FIRST;
+    Ok(paging::pages(handle, move |core| {
+        let job = find(core, id)?;
+        let filter = Filter::new(job, &filter)?;
+        let mut tasks = Vec::new();
+        for (scanned, task) in job.started_tasks(from).enumerate() {
+            if tasks.len() == LISTED || scanned == SCANNED {
+                from = task;
+                return Ok(Page::More(v1::TaskList { tasks }));
+            }
+            if filter.matches(job, task) {
+                tasks.push(view(&core.cluster, job, task));
+            }
+        }
+        Ok(Page::Last(v1::TaskList { tasks }))
+    }))
+}
+
+fn view(cluster: &Cluster, job: &Job, id: TaskId) -> v1::Task {
+    let (task, note) = (job[id.stage].task(id.index), job[id.stage].notes.get(&id.index));
+    let pause = |span: &std::ops::Range<_>| v1::Pause {
+        started_at: Some(to_timestamp(span.start)),
+        finished_at: Some(to_timestamp(span.end)),
+    };
+    let common = v1::Task {
+        stage: job.plan[id.stage].name.clone(),
+        task: id.index,
+        error: note.map(|note| note.failure.to_string()),
+        pauses: job.pauses.get(&id).into_iter().flatten().map(pause).collect(),
+        ..v1::Task::default()
+    };
+    if let Some(running) = cluster.running_task(job, id) {
+        return v1::Task {
+            state: if running.paused { v1::TaskState::Paused } else { v1::TaskState::Running }.into(),
+            attempts: running.launch.number,
+            executor: cluster.executor_name(running.launch.executor),
+            started_at: Some(to_timestamp(running.launch.started)),
+            ..common
+        };
+    }
+    let has_run = task.attempts > 0;
+    v1::Task {
+        state: match task.state {
+            TaskState::Pending if job.finished_at.is_some() => v1::TaskState::Cancelled,
+            TaskState::Pending => v1::TaskState::Waiting,
+            TaskState::Succeeded => v1::TaskState::Succeeded,
+            TaskState::Failed => v1::TaskState::Failed,
+            TaskState::Skipped => v1::TaskState::Skipped,
+        }
+        .into(),
+        attempts: task.attempts,
+        executor: note.map_or_else(|| cluster.executor_name(task.executor), |note| note.executor.clone()),
+        started_at: has_run.then(|| to_timestamp(task.started)),
+        finished_at: has_run.then(|| to_timestamp(task.ended)),
+        run_seconds: has_run.then(|| task.ran().as_secs_f64()),
+        exit_code: match note.map(|note| &note.failure) {
+            Some(&Failure::Exit(code)) => Some(code),
+            _ => (task.state == TaskState::Succeeded).then_some(0),
+        },
+        ..common
+    }
+}

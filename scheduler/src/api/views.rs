@@ -1,0 +1,80 @@
+//! Jobs and executors as the API shows them.
+
+use gangway_common::plan::Mode;
+use gangway_common::{ExecutorId, JobId};
+use gangway_lifecycle::{Cluster, Ending, ExecutorState, Job, JobState};
+use gangway_proto::time::to_timestamp;
+use gangway_proto::v1;
+
+pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
+    let stage = |id| {
+        let (progress, paused) = (&job[id], cluster.paused_tasks(job, id));
+        v1::Stage {
+            name: job.plan[id].name.clone(),
+            tasks: job.plan[id].tasks,
+            running: cluster.started_tasks(job, id) - paused,
+            paused,
+            succeeded: progress.succeeded,
+            failed: progress.failed,
+            skipped: progress.skipped(),
+            gang: progress.is_gang(),
+            fell_back: progress.fell_back,
+        }
+    };
+    v1::Job {
+        id: job.id.to_string(),
+        name: job.plan.name.clone(),
+        state: match job.state() {
+            JobState::Queued => v1::JobState::Queued,
+            JobState::Running => v1::JobState::Running,
+            JobState::Succeeded => v1::JobState::Succeeded,
+            JobState::Failed => v1::JobState::Failed,
+            JobState::Cancelled => v1::JobState::Cancelled,
+        }
+        .into(),
+        mode: match job.plan.mode {
+            Mode::Blocking => v1::Mode::Blocking,
+            Mode::Pipelined => v1::Mode::Pipelined,
+        }
+        .into(),
+        priority: job.plan.priority,
+        queued_at: Some(to_timestamp(job.queued_at)),
+        started_at: job.started_at.map(to_timestamp),
+        finished_at: job.finished_at.map(to_timestamp),
+        num_executors: cluster.executors_of(job).len() as u32,
+        error: match &job.ending {
+            Some(Ending::Failed(cause)) => Some(cause.clone()),
+            _ => None,
+        },
+        stages: job.plan.stage_ids().map(stage).collect(),
+    }
+}
+
+pub fn holder(cluster: &Cluster, job: JobId, vcores: u32) -> v1::Holder {
+    let name = cluster.job(job).map(|job| job.plan.name.clone()).unwrap_or_default();
+    v1::Holder { job: job.to_string(), name, vcores }
+}
+
+pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
+    let (registration, usage) = (cluster.registration(id), cluster.executor_usage(id));
+    let reserved_for = usage.reserved.map(|(gang, reserved)| holder(cluster, gang.job, reserved.vcores));
+    v1::Executor {
+        name: registration.name.clone(),
+        state: match cluster.executor_state(id) {
+            ExecutorState::Ready if usage.avoided => v1::ExecutorState::Avoided,
+            ExecutorState::Ready => v1::ExecutorState::Ready,
+            ExecutorState::Draining => v1::ExecutorState::Draining,
+            ExecutorState::Drained => v1::ExecutorState::Drained,
+            ExecutorState::Disconnected => v1::ExecutorState::Disconnected,
+        }
+        .into(),
+        address: registration.address.clone(),
+        vcores: registration.capacity.vcores,
+        used_vcores: usage.used.vcores,
+        memory_bytes: registration.capacity.memory,
+        used_memory_bytes: usage.used.memory,
+        paused_tasks: usage.paused_tasks,
+        reserved_vcores: reserved_for.as_ref().map_or(0, |holder| holder.vcores),
+        reserved_for,
+    }
+}

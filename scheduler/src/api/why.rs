@@ -1,0 +1,208 @@
+//! Puts the reasons for a wait into words, with what would help.
+
+use gangway_admission::{Explanation, Shortfall, Wait};
+use gangway_common::units::{brief, count};
+use gangway_common::{ExecutorId, JobId, Resources, StageId, Time};
+use gangway_lifecycle::{Cluster, Job, Reason, Waiting};
+use gangway_proto::time::to_timestamp;
+use gangway_proto::v1::{self, WaitReason};
+
+use super::views;
+
+const NAMED: usize = 5;
+const ADD_EXECUTORS: &str = "add an executor: `gangway-executor --access executor.access`";
+const MARK_PAUSABLE: &str = "tasks that are `pausable` or `restartable` make way for a gang at once";
+const FALL_BACK: &str = "submit with `--fallback-after 30s` or `--mode blocking` to run it task by task";
+
+pub fn explain(cluster: &Cluster, job: &Job) -> v1::Explanation {
+    let words = Words { cluster, job };
+    let waits = cluster.why(job).into_iter().map(|waiting| words.wait(waiting));
+    v1::Explanation { job: Some(views::job(cluster, job)), waits: waits.collect() }
+}
+
+/// "stage `a`", or "stages `a`, `b`".
+pub fn name_stages(names: &[String]) -> String {
+    let list = list(names.iter().map(|name| format!("`{name}`")));
+    if names.len() == 1 { format!("stage {list}") } else { format!("stages {list}") }
+}
+
+pub fn describe_shortfall(shortfall: &Shortfall, gang: bool) -> String {
+    let Shortfall { needs, cluster, largest_slot, largest_executor, slots_that_fit } = *shortfall;
+    // Memory is left out where none is asked for.
+    let like = |has: Resources| if needs.memory == 0 { Resources::vcores(has.vcores) } else { has };
+    if slots_that_fit == 0 {
+        format!("a task needs {largest_slot} on one executor, and the largest has {}", like(largest_executor))
+    } else if gang && !cluster.covers(needs) {
+        format!("the gang needs {needs} at once, and the whole cluster has {}", like(cluster))
+    } else {
+        let slots = count(slots_that_fit, "slot");
+        format!(
+            "the gang needs {needs} in slots of up to {largest_slot}, and the executors have room for {slots} of that size"
+        )
+    }
+}
+
+fn list(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().saturating_sub(NAMED);
+    let named = items.take(NAMED).collect::<Vec<_>>().join(", ");
+    if more == 0 { named } else { format!("{named} and {more} more") }
+}
+
+struct Words<'a> {
+    cluster: &'a Cluster,
+    job: &'a Job,
+}
+
+impl Words<'_> {
+    fn wait(&self, Waiting { stages, reason }: Waiting) -> v1::Wait {
+        let plain =
+            |reason: WaitReason, summary| v1::Wait { reason: reason.into(), summary, ..v1::Wait::default() };
+        let wait = match reason {
+            Reason::Queued { explanation, gang, can_fall_back } => {
+                self.queued(explanation, gang, can_fall_back)
+            }
+            Reason::Upstream(earlier) => plain(
+                WaitReason::Upstream,
+                format!("waiting for {} to finish", name_stages(&self.names(&earlier))),
+            ),
+            Reason::ResolvingInput => {
+                plain(WaitReason::ResolvingInput, "an executor is listing the files of `input`".into())
+            }
+            Reason::Starting(executors) => plain(
+                WaitReason::Starting,
+                format!("placed, and waiting for {} to accept it", self.executors(&executors)),
+            ),
+            Reason::Paused(tasks) => plain(
+                WaitReason::Paused,
+                format!(
+                    "{} paused for a gang; each continues when its executor has a free vcore",
+                    count(tasks, "task")
+                ),
+            ),
+            Reason::ExecutorSilent(executor, given_up_at) => plain(
+                WaitReason::ExecutorSilent,
+                format!(
+                    "executor {} is disconnected; unless it returns within {}, its tasks are given up and run again",
+                    self.executors(&[executor]),
+                    self.until(given_up_at)
+                ),
+            ),
+            Reason::Recovering(executors) => plain(
+                WaitReason::Recovering,
+                format!(
+                    "the scheduler has restarted, and starts nothing until it hears from {} or gives up after {}",
+                    self.executors(&executors),
+                    brief(self.cluster.settings().executor_timeout)
+                ),
+            ),
+            Reason::Stopping => plain(
+                WaitReason::Stopping,
+                "the job is ending, and some of its processes have not gone yet".into(),
+            ),
+        };
+        v1::Wait { stages: self.names(&stages), ..wait }
+    }
+
+    fn queued(&self, explanation: Explanation, gang: bool, can_fall_back: bool) -> v1::Wait {
+        let Explanation { wait, ahead, holders, estimated_start } = explanation;
+        let (reason, summary) = self.summary(&wait, gang);
+        let mut advice = Vec::new();
+        match wait {
+            Wait::Impossible(_) => advice.push("ask for fewer tasks at once, or for smaller ones".to_owned()),
+            Wait::Stalled => advice.extend(holders.first().map(|(job, _)| format!("end what is in the way: `gangway cancel {job}`"))),
+            Wait::Queued { .. } | Wait::Draining { .. } => advice.push(MARK_PAUSABLE.to_owned()),
+            Wait::Behind { .. } => advice.push("a short `time_limit` lets a gang borrow reserved vcores, and a higher `priority` goes first".to_owned()),
+            Wait::Reserved { .. } => advice.push("tasks that are `pausable`, `restartable` or have a short `time_limit` may borrow reserved vcores".to_owned()),
+            Wait::NoExecutors | Wait::MakingWay | Wait::BlockingTurn { .. } | Wait::Busy => {}
+        }
+        if can_fall_back && self.job.plan.fallback_after.is_none() && wait != Wait::NoExecutors {
+            advice.push(FALL_BACK.to_owned());
+        }
+        advice.push(ADD_EXECUTORS.to_owned());
+        v1::Wait {
+            stages: Vec::new(),
+            reason: reason.into(),
+            summary,
+            place: (!matches!(wait, Wait::NoExecutors | Wait::Impossible(_))).then_some(ahead as u32 + 1),
+            missing_vcores: match wait {
+                Wait::Queued { missing, .. } | Wait::Draining { missing } => Some(missing),
+                Wait::Impossible(Shortfall { needs, cluster, .. }) => {
+                    Some((needs - cluster).vcores).filter(|&lack| lack > 0)
+                }
+                _ => None,
+            },
+            holders: holders
+                .into_iter()
+                .take(NAMED)
+                .map(|(job, vcores)| views::holder(self.cluster, job, vcores))
+                .collect(),
+            estimated_start: estimated_start.map(to_timestamp),
+            advice,
+        }
+    }
+
+    fn summary(&self, wait: &Wait, gang: bool) -> (WaitReason, String) {
+        match *wait {
+            Wait::NoExecutors => (WaitReason::NoExecutors, "no executor is connected and taking work".into()),
+            Wait::Impossible(ref shortfall) => (
+                WaitReason::Impossible,
+                format!(
+                    "it cannot fit even an idle cluster, so it holds nothing: {}",
+                    describe_shortfall(shortfall, gang)
+                ),
+            ),
+            Wait::Queued { missing, reserves_at } => {
+                let reserves =
+                    reserves_at.map(|at| format!("; in {} it reserves what it needs", self.until(at)));
+                (
+                    WaitReason::Queued,
+                    format!("it is short of {}{}", count(missing, "vcore"), reserves.unwrap_or_default()),
+                )
+            }
+            Wait::Behind { holder } => (
+                WaitReason::Behind,
+                format!("{} is ahead of it, and has reserved what it could use", self.name(holder.job)),
+            ),
+            Wait::Draining { missing } => {
+                (WaitReason::Draining, format!("its vcores are reserved and draining: {missing} still busy"))
+            }
+            Wait::MakingWay => {
+                (WaitReason::MakingWay, "restartable tasks are being ended to make way for it".into())
+            }
+            Wait::Stalled => (
+                WaitReason::Stalled,
+                "its drain stalled behind tasks that do not end, so the idle vcores went back to work; it \
+                 reserves again when one of those tasks ends"
+                    .into(),
+            ),
+            Wait::BlockingTurn { until } => {
+                let left = until.map(|at| format!(", for about {} more", self.until(at))).unwrap_or_default();
+                (
+                    WaitReason::BlockingTurn,
+                    format!("gangs have kept blocking work out for long, so that has a turn{left}"),
+                )
+            }
+            Wait::Busy => (WaitReason::Busy, "no executor has room for another of its tasks".into()),
+            Wait::Reserved { holder } => (
+                WaitReason::Reserved,
+                format!("the free vcores are reserved for the gang of {}", self.name(holder.job)),
+            ),
+        }
+    }
+
+    fn name(&self, job: JobId) -> String {
+        format!("job {job} ({})", views::holder(self.cluster, job, 0).name)
+    }
+
+    fn names(&self, stages: &[StageId]) -> Vec<String> {
+        stages.iter().map(|&stage| self.job.plan[stage].name.clone()).collect()
+    }
+
+    fn executors(&self, executors: &[ExecutorId]) -> String {
+        list(executors.iter().map(|&id| self.cluster.executor_name(id)))
+    }
+
+    fn until(&self, time: Time) -> String {
+        brief(time - self.cluster.now())
+    }
+}

@@ -1,0 +1,112 @@
+//! The thread that makes batches durable, many at a time.
+
+use std::sync::mpsc::{self, Receiver};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use gangway_common::{ExecutorId, JobId};
+use gangway_lifecycle::Change;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::journal::{Edits, Entry, Journal};
+use crate::output::{Chunk, SegmentWriter};
+
+/// Bounds one commit, so that a steady flow of batches cannot put it off.
+const LONGEST_GROUP: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Batch {
+    pub number: u64,
+    pub output: Vec<(JobId, Chunk, Bytes)>,
+    pub changes: Vec<Change>,
+    pub reports: Vec<(ExecutorId, u64)>,
+    /// To be deleted after the commit.
+    pub unused_segments: Vec<u32>,
+    /// Bounds the memory that `output` takes until it is written.
+    pub permits: Vec<OwnedSemaphorePermit>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.reports.is_empty() && self.permits.is_empty()
+    }
+}
+
+/// All batches up to `number` are durable.
+pub struct Committed {
+    pub number: u64,
+    pub reports: Vec<(ExecutorId, u64)>,
+}
+
+pub struct Committer {
+    batches: mpsc::Sender<Batch>,
+    thread: JoinHandle<()>,
+}
+
+impl Committer {
+    /// It stops after its first error.
+    pub fn start(
+        mut journal: Journal,
+        mut writer: SegmentWriter,
+        results: UnboundedSender<anyhow::Result<Committed>>,
+    ) -> std::io::Result<Committer> {
+        let (batches, receiver) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("commit".into()).spawn(move || {
+            while let Ok(first) = receiver.recv() {
+                let result = commit_group(first, &receiver, &mut journal, &mut writer);
+                let failed = result.is_err();
+                if results.send(result).is_err() || failed {
+                    return;
+                }
+            }
+        })?;
+        Ok(Committer { batches, thread })
+    }
+
+    pub fn send(&self, batch: Batch) {
+        // If the thread has stopped, its error is already on the way.
+        _ = self.batches.send(batch);
+    }
+
+    /// Commits what has been sent, and closes the journal.
+    pub fn finish(self) {
+        drop(self.batches);
+        _ = self.thread.join();
+    }
+}
+
+fn commit_group(
+    first: Batch,
+    batches: &Receiver<Batch>,
+    journal: &mut Journal,
+    writer: &mut SegmentWriter,
+) -> anyhow::Result<Committed> {
+    let deadline = Instant::now() + LONGEST_GROUP;
+    let (mut edits, mut unused_segments) = (Edits::default(), Vec::new());
+    let mut number = 0;
+    let mut next = Some(first);
+    while let Some(batch) = next.take() {
+        for (job, chunk, data) in batch.output {
+            writer.write(chunk.extent, &data)?;
+            edits.entries.entry(job).or_default().push(Entry::Chunk(chunk));
+        }
+        batch.changes.into_iter().for_each(|change| edits.add(change));
+        edits.reports.extend(batch.reports);
+        unused_segments.extend(batch.unused_segments);
+        number = batch.number;
+        if Instant::now() < deadline {
+            next = batches.try_recv().ok();
+        }
+    }
+    // Bytes first: the journal must never point at what is not there.
+    writer.sync()?;
+    journal.commit(&edits)?;
+    for segment in unused_segments {
+        if let Err(error) = writer.segments.remove(segment) {
+            tracing::warn!(segment, %error, "cannot delete an output file");
+        }
+    }
+    Ok(Committed { number, reports: edits.reports.into_iter().collect() })
+}

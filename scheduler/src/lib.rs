@@ -1,0 +1,119 @@
+//! The scheduler service: gRPC, the journal and tasks' output, around the two pure crates.
+
+mod api;
+mod commit;
+mod control;
+mod core;
+mod credentials;
+mod driver;
+mod journal;
+mod output;
+mod sessions;
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use gangway_common::limits;
+use gangway_proto::executor::control_server::ControlServer;
+use gangway_proto::transport::{self, MESSAGE_BYTES, RequireToken};
+use gangway_proto::v1::{self, scheduler_server::SchedulerServer};
+use tokio_util::sync::CancellationToken;
+use tonic::service::interceptor::InterceptedService;
+
+pub use credentials::{CLIENT_ACCESS, EXECUTOR_ACCESS};
+pub use gangway_lifecycle::Settings;
+
+use self::api::Api;
+use self::control::Control;
+use self::credentials::Credentials;
+use self::driver::{Driver, Handle};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    /// `HOST:PORT`.
+    pub listen: String,
+    /// What others dial, as `HOST` or `HOST:PORT`, if not the address listened on.
+    pub advertise: Option<String>,
+    pub settings: Settings,
+    /// The most bytes of output that are kept for one job.
+    pub output_quota: u64,
+}
+
+/// A scheduler that has its state, its port and its access files, and is ready to serve.
+pub struct Scheduler {
+    listener: TcpListener,
+    credentials: Arc<Credentials>,
+    driver: Driver,
+    handle: Handle,
+}
+
+/// How long calls in flight get to finish once the scheduler has stopped.
+const LAST_CALLS: Duration = Duration::from_millis(500);
+
+impl Scheduler {
+    pub fn start(config: Config) -> anyhow::Result<Scheduler> {
+        let dir = config.state_dir.clone();
+        let private = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+        private.with_context(|| format!("cannot make the state folder {}", dir.display()))?;
+        // First, since it takes the lock that keeps a second scheduler from touching anything.
+        let (driver, handle) = Driver::open(config.clone())?;
+        let listener = TcpListener::bind(&config.listen)
+            .with_context(|| format!("cannot listen on {}", config.listen))?;
+        let address = advertised(listener.local_addr()?, config.advertise);
+        let credentials = Arc::new(Credentials::open(&dir, &address)?);
+        tracing::info!(listen = %listener.local_addr()?, %address, state = %dir.display(), "scheduler started");
+        Ok(Scheduler { listener, credentials, driver, handle })
+    }
+
+    /// The address in the access files.
+    pub fn address(&self) -> &str {
+        &self.credentials.client.address
+    }
+
+    /// Serves until `shutdown`, and commits what is left. Running tasks carry on without it.
+    pub async fn serve(self, shutdown: CancellationToken) -> anyhow::Result<()> {
+        let Scheduler { listener, credentials, driver, handle } = self;
+        let clients = RequireToken::of_clients(&credentials.client.token);
+        let executors = RequireToken::of_executors(&credentials.executor.token);
+        let api = SchedulerServer::new(Api::new(handle.clone(), driver.segments()))
+            .max_decoding_message_size(limits::JOB_FILE_BYTES + (1 << 20));
+        let control = ControlServer::new(Control::new(handle, credentials.clone()))
+            .max_decoding_message_size(MESSAGE_BYTES);
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_serving::<SchedulerServer<Api>>().await;
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let server = transport::server(&credentials.certificate, &credentials.key)?
+            .add_service(InterceptedService::new(api, clients.clone()))
+            .add_service(InterceptedService::new(health, clients.clone()))
+            .add_service(InterceptedService::new(reflection().build_v1()?, clients.clone()))
+            .add_service(InterceptedService::new(reflection().build_v1alpha()?, clients))
+            .add_service(InterceptedService::new(control, executors))
+            .serve_with_incoming_shutdown(transport::incoming(listener)?, shutdown.clone().cancelled_owned());
+        let mut server = tokio::spawn(server);
+        let result = tokio::spawn(driver.run(shutdown.clone())).await;
+        shutdown.cancel();
+        _ = tokio::time::timeout(LAST_CALLS, &mut server).await;
+        server.abort();
+        tracing::info!("scheduler stopped");
+        result?
+    }
+}
+
+fn advertised(bound: SocketAddr, advertise: Option<String>) -> String {
+    match advertise {
+        Some(address) => transport::with_port(&address, bound.port()),
+        None if bound.ip().is_unspecified() => {
+            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+        }
+        None => bound.to_string(),
+    }
+}

@@ -1,0 +1,43 @@
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use gangway_client::{Client, v1};
+use gangway_common::units::count;
+
+use crate::print;
+
+/// List executors, with what is in use and what is reserved
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
+        let executors = client.executors().await?;
+        if self.json {
+            return print::json(&executors);
+        }
+        let reserved = |holder: &v1::Holder| {
+            format!("{} for job {} ({})", count(holder.vcores, "vcore"), holder.job, holder.name)
+        };
+        let row = |executor: &v1::Executor| {
+            [
+                executor.name.clone(),
+                executor.state().to_string(),
+                executor.address.clone(),
+                format!("{}/{}", executor.used_vcores, executor.vcores),
+                format!("{}/{}", ByteSize(executor.used_memory_bytes), ByteSize(executor.memory_bytes)),
+                executor.paused_tasks.to_string(),
+                executor.reserved_for.as_ref().map_or("-".into(), reserved),
+            ]
+        };
+        print::table(
+            ["NAME", "STATE", "ADDRESS", "VCORES", "MEMORY", "PAUSED", "RESERVED"],
+            executors.iter().map(row),
+        )?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

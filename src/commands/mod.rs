@@ -1,0 +1,103 @@
+//! The `gangway` command, with a file for each of its subcommands.
+
+mod cancel;
+mod drain;
+mod executors;
+mod jobs;
+mod logs;
+mod output;
+mod retry;
+mod run;
+mod status;
+mod submit;
+mod up;
+mod wait;
+mod why;
+
+use std::process::ExitCode;
+
+use gangway_client::v1;
+
+use crate::block_on;
+use crate::discovery::ClusterArgs;
+
+/// Runs commands on a cluster: gangs that start together, and blocking work that goes task by task.
+#[derive(clap::Parser)]
+#[command(name = "gangway", version)]
+pub struct Gangway {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(run::Args),
+    Submit(submit::Args),
+    Wait(wait::Args),
+    Status(status::Args),
+    Why(why::Args),
+    Logs(logs::Args),
+    Output(output::Args),
+    Cancel(cancel::Args),
+    Retry(retry::Args),
+    Jobs(jobs::Args),
+    Executors(executors::Args),
+    Drain(drain::Args),
+    Up(up::Args),
+}
+
+impl Gangway {
+    pub fn run(self) -> ExitCode {
+        let Gangway { cluster, command } = self;
+        let hosts_a_cluster = match &command {
+            Command::Run(args) => args.is_private(&cluster),
+            command => matches!(command, Command::Up(_)),
+        };
+        block_on(hosts_a_cluster, async {
+            match command {
+                Command::Run(args) => args.run(&cluster, hosts_a_cluster).await,
+                Command::Submit(args) => args.run(cluster.client()?).await,
+                Command::Wait(args) => args.run(cluster.client()?).await,
+                Command::Status(args) => args.run(cluster.client()?).await,
+                Command::Why(args) => args.run(cluster.client()?).await,
+                Command::Logs(args) => args.run(cluster.client()?).await,
+                Command::Output(args) => args.run(cluster.client()?).await,
+                Command::Cancel(args) => args.run(cluster.client()?).await,
+                Command::Retry(args) => args.run(cluster.client()?).await,
+                Command::Jobs(args) => args.run(cluster.client()?).await,
+                Command::Executors(args) => args.run(cluster.client()?).await,
+                Command::Drain(args) => args.run(cluster.client()?).await,
+                Command::Up(args) => args.run().await,
+            }
+        })
+    }
+}
+
+/// A job, and which of its tasks.
+#[derive(clap::Args)]
+struct TaskArgs {
+    /// The job's id
+    job: String,
+    /// Only this stage
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
+    /// Only this task, counted from 0
+    #[arg(long, value_name = "N")]
+    task: Option<u32>,
+    /// Only tasks that have failed
+    #[arg(long)]
+    failed: bool,
+}
+
+impl TaskArgs {
+    fn filter(&self) -> v1::TaskFilter {
+        v1::TaskFilter {
+            job: self.job.clone(),
+            stage: self.stage.clone(),
+            task: self.task,
+            failed: self.failed,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+use std::process::ExitCode;
+
+use gangway_client::{Client, v1};
+use gangway_common::units::count;
+use serde::Serialize;
+
+use super::TaskArgs;
+use crate::print;
+
+/// Show a job and its stages, or with a filter its tasks
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: TaskArgs,
+    /// List every task that has been started
+    #[arg(long)]
+    tasks: bool,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Status {
+    #[serde(flatten)]
+    job: v1::Job,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tasks: Option<Vec<v1::Task>>,
+}
+
+impl Args {
+    pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
+        let TaskArgs { job, stage, task, failed } = &self.which;
+        let job = client.job(job).await?;
+        let lists_tasks = self.tasks || stage.is_some() || task.is_some() || *failed;
+        let tasks = if lists_tasks { Some(client.tasks(self.which.filter()).await?) } else { None };
+        if self.json {
+            return print::json(&Status { job, tasks });
+        }
+        print::result(headline(&job) + "\n")?;
+        match tasks {
+            Some(tasks) => print_tasks(&tasks)?,
+            None => print_stages(&job)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn headline(job: &v1::Job) -> String {
+    let waited = print::span(job.queued_at, job.started_at.or(job.finished_at));
+    let ran = print::span(job.started_at, job.finished_at);
+    let times = match (job.started_at, job.is_finished()) {
+        (None, false) => format!(" for {waited}"),
+        (None, true) => format!(" after waiting {waited}"),
+        (Some(_), false) => {
+            format!(" for {ran} on {}, after waiting {waited}", count(job.num_executors, "executor"))
+        }
+        (Some(_), true) => format!(" in {ran}, after waiting {waited}"),
+    };
+    let error = job.error.as_ref().map(|error| format!("\n{error}")).unwrap_or_default();
+    format!("job {} ({}, {}): {}{times}{error}", job.id, job.name, job.mode(), job.state())
+}
+
+fn print_stages(job: &v1::Job) -> std::io::Result<()> {
+    let row = |stage: &v1::Stage| {
+        let v1::Stage { tasks, running, paused, succeeded, failed, skipped, .. } = *stage;
+        let admitted = match (stage.gang, stage.fell_back) {
+            (true, _) => "as a gang",
+            (false, true) => "task by task (fell back)",
+            (false, false) => "task by task",
+        };
+        let [tasks, running, paused, succeeded, failed, skipped] =
+            [tasks, running, paused, succeeded, failed, skipped].map(|count| count.to_string());
+        [stage.name.clone(), tasks, running, paused, succeeded, failed, skipped, admitted.into()]
+    };
+    print::table(
+        ["STAGE", "TASKS", "RUNNING", "PAUSED", "SUCCEEDED", "FAILED", "SKIPPED", "ADMITTED"],
+        job.stages.iter().map(row),
+    )
+}
+
+fn print_tasks(tasks: &[v1::Task]) -> std::io::Result<()> {
+    let row = |task: &v1::Task| {
+        [
+            task.stage.clone(),
+            task.task.to_string(),
+            task.state().to_string(),
+            task.attempts.to_string(),
+            task.executor.clone(),
+            print::span(task.started_at, task.finished_at),
+            task.error().to_owned(),
+        ]
+    };
+    print::table(["STAGE", "TASK", "STATE", "ATTEMPTS", "EXECUTOR", "TIME", "ERROR"], tasks.iter().map(row))
+}

@@ -1,0 +1,57 @@
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use gangway_common::units::count;
+use gangway_proto::transport;
+use gangway_scheduler::EXECUTOR_ACCESS;
+
+use crate::daemon::{self, ExecutorArgs, SchedulerArgs};
+use crate::private::InProcess;
+use crate::{discovery, print};
+
+/// Run a scheduler and a local executor, until Ctrl-C
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the cluster's state is kept [default: gangway/cluster in the user's state folder]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    scheduler: SchedulerArgs,
+    #[command(flatten)]
+    executor: ExecutorArgs,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        daemon::log_to_stderr("warn");
+        let dir =
+            self.state_dir.map_or_else(|| daemon::user_state_dir().map(|dir| dir.join("cluster")), Ok)?;
+        let cluster =
+            InProcess::start(self.scheduler.config(dir), &self.executor, daemon::signals()?.controls())
+                .await?;
+        let announced = discovery::announce(&cluster.client_access);
+        let (client, executor) =
+            (cluster.client_access.display(), cluster.client_access.with_file_name(EXECUTOR_ACCESS));
+        let this_user = match &announced {
+            Ok(_) => "This user's `gangway` commands now use it. Elsewhere".to_owned(),
+            Err(error) => format!("It is not this user's default cluster ({error:#}). To use it"),
+        };
+        let only_here = transport::host(&cluster.address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        print::note(format_args!(
+            "Gangway is up at {}, with {}.\n\n{this_user}:\n    export GANGWAY_ACCESS={client}\n\n\
+             To join another executor, copy this file to its machine and run:\n    gangway-executor --access {}{}\n{}",
+            cluster.address,
+            count(cluster.vcores, "vcore"),
+            executor.display(),
+            if only_here { " --name second" } else { "" },
+            if only_here {
+                "Other machines can join only after a restart with --listen 0.0.0.0:7480.\n"
+            } else {
+                ""
+            },
+        ));
+        cluster.join().await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

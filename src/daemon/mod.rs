@@ -1,0 +1,64 @@
+//! What the scheduler, the executor and `gangway up` share: their flags, their log and their signals.
+
+mod executor_args;
+mod scheduler_args;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use gangway_executor::Controls;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+pub use executor_args::ExecutorArgs;
+pub use scheduler_args::SchedulerArgs;
+
+/// `GANGWAY_LOG` takes the place of `level`, with tracing's filter syntax.
+pub fn log_to_stderr(level: &str) {
+    let filter = EnvFilter::try_from_env("GANGWAY_LOG").unwrap_or_else(|_| EnvFilter::new(level));
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    log.with_ansi(colour).with_target(false).log_internal_errors(false).init();
+}
+
+pub fn user_state_dir() -> anyhow::Result<PathBuf> {
+    Ok(dirs::state_dir()
+        .context("this user has no home folder; name a folder to use instead")?
+        .join("gangway"))
+}
+
+pub struct Signals {
+    /// SIGTERM or SIGINT.
+    pub any: CancellationToken,
+    /// SIGINT, or any second signal.
+    pub urgent: CancellationToken,
+    pub second: CancellationToken,
+}
+
+pub fn signals() -> std::io::Result<Signals> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let [any, urgent, second] = [(); 3].map(|()| CancellationToken::new());
+    let signals = Signals { any: any.clone(), urgent: urgent.clone(), second: second.clone() };
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => urgent.cancel(),
+            _ = terminate.recv() => {}
+        }
+        any.cancel();
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        urgent.cancel();
+        second.cancel();
+    });
+    Ok(signals)
+}
+
+impl Signals {
+    pub fn controls(&self) -> Controls {
+        Controls { drain: self.any.clone(), stop: self.urgent.clone(), ..Controls::default() }
+    }
+}

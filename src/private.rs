@@ -1,0 +1,70 @@
+//! A scheduler and one executor inside this process, for `gangway up` and for the private cluster.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use clap::Parser;
+use gangway_executor::Controls;
+use gangway_scheduler::{CLIENT_ACCESS, EXECUTOR_ACCESS, Scheduler};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::daemon::{ExecutorArgs, SchedulerArgs};
+
+pub struct InProcess {
+    pub address: String,
+    pub client_access: PathBuf,
+    pub vcores: u32,
+    scheduler: JoinHandle<anyhow::Result<()>>,
+    executor: JoinHandle<anyhow::Result<()>>,
+    stop_scheduler: CancellationToken,
+}
+
+impl InProcess {
+    /// Returns once the executor has registered.
+    pub async fn start(
+        config: gangway_scheduler::Config,
+        executor: &ExecutorArgs,
+        controls: Controls,
+    ) -> anyhow::Result<Self> {
+        let dir = std::path::absolute(&config.state_dir)?;
+        let scheduler = Scheduler::start(config)?;
+        let (address, stop_scheduler) = (scheduler.address().to_owned(), CancellationToken::new());
+        let scheduler = tokio::spawn(scheduler.serve(stop_scheduler.clone()));
+        let config = executor.config(dir.join(EXECUTOR_ACCESS), dir.join("work"));
+        let (vcores, mut registered) = (config.capacity.vcores, controls.registered.subscribe());
+        let mut executor = tokio::spawn(gangway_executor::run(config, controls));
+        tokio::select! {
+            Ok(_) = registered.wait_for(|&registered| registered) => {}
+            left = &mut executor => return Err(left?.err().unwrap_or_else(|| anyhow!("stopped while starting"))),
+        }
+        Ok(InProcess {
+            address,
+            client_access: dir.join(CLIENT_ACCESS),
+            vcores,
+            scheduler,
+            executor,
+            stop_scheduler,
+        })
+    }
+
+    /// A cluster that lives in `dir` for one job, and refuses a job that cannot fit.
+    pub async fn private(dir: &Path, vcores: Option<u32>, controls: Controls) -> anyhow::Result<Self> {
+        let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
+        (scheduler.listen, scheduler.output_quota) = ("127.0.0.1:0".into(), u64::MAX);
+        (executor.name, executor.vcores) = (Some("local".into()), vcores);
+        let mut config = scheduler.config(dir.into());
+        config.settings.fixed_size = true;
+        // Both ends stop together, as on Ctrl-Z, and there is nowhere else to run a task.
+        config.settings.executor_timeout *= 100_000;
+        Self::start(config, &executor, controls).await.context("cannot start a private cluster")
+    }
+
+    /// Waits for the executor to leave, and then stops the scheduler.
+    pub async fn join(self) -> anyhow::Result<()> {
+        let left = self.executor.await;
+        self.stop_scheduler.cancel();
+        self.scheduler.await??;
+        left?
+    }
+}
