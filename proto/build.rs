@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for message in ["Job", "Stage", "Task", "Pause", "Explanation", "Wait", "Holder", "Executor"] {
         builder = builder.message_attribute(format!(".gangway.v1.{message}"), "#[derive(serde::Serialize)]");
     }
-    let times = ["queued_at", "started_at", "finished_at", "estimated_start"].map(|field| (field, "time"));
+    let times = ["queued_at", "ready_at", "started_at", "finished_at", "estimated_start"]
+        .map(|field| (field, "time"));
     let enums = [
         ("Job.state", "job_state"),
         ("Job.mode", "mode"),

@@ -94,7 +94,7 @@ impl JobArgs {
             ([], []) => {
                 bail!("give a job file, or a command after `--`\nhint: gangway run -n 4 -- echo hello")
             }
-            ([], command) => (one_stage(command, flags).to_string(), Path::new("")),
+            ([], command) => (ascii_only(&one_stage(command, flags)), Path::new("")),
             ([file], []) => match flags.keys().next() {
                 Some(field) => bail!(
                     "--{} is for a command; with a job file, set `{field}` in the file",
@@ -159,6 +159,15 @@ fn one_stage(command: &[String], mut fields: Map<String, Value>) -> Value {
     let on_failure = fields.remove("on_failure");
     fields.extend([("name".into(), name.into()), ("run".into(), command.into())]);
     json!({ "on_failure": on_failure, "stages": [fields] })
+}
+
+/// Definitions are read as YAML, which takes some characters only as escapes.
+fn ascii_only(json: &Value) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.to_string().encode_utf16().map(escape).collect()
 }
 
 fn read_job_file(path: &Path) -> anyhow::Result<String> {

@@ -1,15 +1,20 @@
 //! A scheduler and one executor inside this process, for `gangway up` and for the private cluster.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Parser;
+use gangway_client::Client;
+use gangway_common::units::count;
 use gangway_executor::Controls;
 use gangway_scheduler::{CLIENT_ACCESS, EXECUTOR_ACCESS, Scheduler};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::daemon::{ExecutorArgs, SchedulerArgs};
+use crate::daemon::{self, ExecutorArgs, SchedulerArgs, Signals};
+use crate::discovery::client_from;
+use crate::print;
 
 pub struct InProcess {
     pub address: String,
@@ -48,18 +53,6 @@ impl InProcess {
         })
     }
 
-    /// A cluster that lives in `dir` for one job, and refuses a job that cannot fit.
-    pub async fn private(dir: &Path, vcores: Option<u32>, controls: Controls) -> anyhow::Result<Self> {
-        let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
-        (scheduler.listen, scheduler.output_quota) = ("127.0.0.1:0".into(), u64::MAX);
-        (executor.name, executor.vcores) = (Some("local".into()), vcores);
-        let mut config = scheduler.config(dir.into());
-        config.settings.fixed_size = true;
-        // Both ends stop together, as on Ctrl-Z, and there is nowhere else to run a task.
-        config.settings.executor_timeout *= 100_000;
-        Self::start(config, &executor, controls).await.context("cannot start a private cluster")
-    }
-
     /// Waits for the executor to leave, and then stops the scheduler.
     pub async fn join(self) -> anyhow::Result<()> {
         let left = self.executor.await;
@@ -67,4 +60,34 @@ impl InProcess {
         self.scheduler.await??;
         left?
     }
+}
+
+/// Does `work` on a cluster that lives only for that, and that refuses a job which cannot fit.
+pub async fn with_private_cluster<T>(
+    vcores: Option<u32>,
+    starvation_threshold: Option<Duration>,
+    signals: &Signals,
+    work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    daemon::log_to_stderr("error");
+    let (dir, controls) = (tempfile::Builder::new().prefix("gangway-").tempdir()?, Controls::default());
+    let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
+    (scheduler.listen, scheduler.output_quota) = ("127.0.0.1:0".into(), u64::MAX);
+    (executor.name, executor.vcores) = (Some("local".into()), vcores);
+    let mut config = scheduler.config(dir.path().into());
+    let settings = &mut config.settings;
+    settings.fixed_size = true;
+    settings.admission.starvation_threshold =
+        starvation_threshold.unwrap_or(settings.admission.starvation_threshold);
+    // Both ends stop together, as on Ctrl-Z, and there is nowhere else to run a task.
+    settings.executor_timeout *= 100_000;
+    settings.accept_timeout *= 100_000;
+    let cluster = InProcess::start(config, &executor, controls.clone())
+        .await
+        .context("cannot start a private cluster")?;
+    print::note(format_args!("running on a private cluster of {}", count(cluster.vcores, "vcore")));
+    let result = work(client_from(&cluster.client_access)?).await;
+    controls.stop.cancel();
+    signals.second.run_until_cancelled(cluster.join()).await.transpose()?;
+    result
 }

@@ -83,6 +83,10 @@ impl Admission {
         if claimant.outranks(reservation) || claimant.ends_by.is_some_and(|end| end <= not_before) {
             return free;
         }
+        if reservation.clearing {
+            // Anything more would have to be evicted in its turn.
+            return free - reservation.demand_on(id);
+        }
         let outlook = self.outlook(executor, reservation.view);
         let spare = free.least(outlook.surely_by(not_before) - reservation.demand_on(id));
         if borrows && claimant.restartable {

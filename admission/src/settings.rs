@@ -58,6 +58,6 @@ impl Settings {
 
     /// A threshold near zero must not shrink the other patiences to nothing.
     fn thresholds(&self, times: u32) -> Duration {
-        self.starvation_threshold.max(Duration::from_millis(100)).saturating_mul(times)
+        self.starvation_threshold.max(Duration::from_millis(10)).saturating_mul(times)
     }
 }

@@ -124,9 +124,9 @@ impl Client {
             .boxed()
     }
 
-    pub async fn executors(&self) -> Result<Vec<v1::Executor>> {
+    pub async fn executors(&self) -> Result<v1::ExecutorList> {
         let list = |mut rpc: Rpc, request| async move { rpc.list_executors(request).await };
-        Ok(self.call(v1::ListExecutorsRequest {}, list).await?.executors)
+        self.call(v1::ListExecutorsRequest {}, list).await
     }
 
     pub async fn drain(&self, name: &str, undo: bool) -> Result<v1::Executor> {

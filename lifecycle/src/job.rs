@@ -110,7 +110,7 @@ impl Job {
         self[stage].gang.clone().unwrap_or_else(|| Arc::new([stage]))
     }
 
-    pub(crate) fn leader(&self, stage: StageId) -> StageId {
+    pub fn leader(&self, stage: StageId) -> StageId {
         self[stage].gang.as_ref().map_or(stage, |members| members[0])
     }
 
@@ -121,6 +121,15 @@ impl Job {
     /// The stages of other regions that `stage` waits for.
     pub(crate) fn prerequisites(&self, stage: StageId) -> impl Iterator<Item = StageId> {
         self.plan[stage].upstream().filter(move |&earlier| !self.same_region(earlier, stage))
+    }
+
+    /// When the stage first had no other region to wait for. A gang that runs again keeps this place.
+    pub fn ready_at(&self, stage: StageId) -> Option<Time> {
+        let later = |latest: Time, earlier: StageId| match &self[earlier] {
+            progress if progress.is_settled() => Some(latest.max(progress.settled_at.unwrap_or(latest))),
+            progress => Some(latest.max(progress.settled_at?)),
+        };
+        self.prerequisites(stage).try_fold(self.queued_at, later)
     }
 
     /// Whether the stage's tasks write their stdout to disk for some reader.

@@ -110,10 +110,7 @@ impl Cluster {
     fn gang_request(&self, job: &Job, region: &[StageId]) -> GangRequest {
         let plan = &job.plan;
         let slots = gang_slots(plan, region);
-        // From when it first became ready, so that a gang which runs again has its old place.
-        let prerequisites = region.iter().flat_map(|&stage| job.prerequisites(stage));
-        let queued_at =
-            prerequisites.filter_map(|earlier| job[earlier].settled_at).fold(job.queued_at, Time::max);
+        let queued_at = region.iter().filter_map(|&stage| job.ready_at(stage)).fold(job.queued_at, Time::max);
         let hopeless = self.settings.fixed_size && !self.admission.could_fit(&slots);
         let fall_back_at = plan.fallback_after.filter(|_| can_fall_back(plan, region));
         GangRequest {

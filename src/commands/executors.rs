@@ -16,7 +16,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        let executors = client.executors().await?;
+        let executors = client.executors().await?.executors;
         if self.json {
             return print::json(&executors);
         }

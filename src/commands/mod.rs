@@ -3,11 +3,14 @@
 mod cancel;
 mod drain;
 mod executors;
+mod export;
 mod jobs;
 mod logs;
 mod output;
+mod replay;
 mod retry;
 mod run;
+mod simulate;
 mod status;
 mod submit;
 mod up;
@@ -46,6 +49,9 @@ enum Command {
     Executors(executors::Args),
     Drain(drain::Args),
     Up(up::Args),
+    Simulate(simulate::Args),
+    Replay(replay::Args),
+    Export(export::Args),
 }
 
 impl Gangway {
@@ -53,6 +59,7 @@ impl Gangway {
         let Gangway { cluster, command } = self;
         let hosts_a_cluster = match &command {
             Command::Run(args) => args.is_private(&cluster),
+            Command::Replay(args) => args.is_private(&cluster),
             command => matches!(command, Command::Up(_)),
         };
         block_on(hosts_a_cluster, async {
@@ -70,6 +77,9 @@ impl Gangway {
                 Command::Executors(args) => args.run(cluster.client()?).await,
                 Command::Drain(args) => args.run(cluster.client()?).await,
                 Command::Up(args) => args.run().await,
+                Command::Simulate(args) => args.run(),
+                Command::Replay(args) => args.run(&cluster, hosts_a_cluster).await,
+                Command::Export(args) => args.run(cluster.client()?).await,
             }
         })
     }

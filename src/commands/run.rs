@@ -3,15 +3,13 @@ use std::process::ExitCode;
 
 use gangway_client::{Client, v1};
 use gangway_common::limits;
-use gangway_common::units::count;
-use gangway_executor::Controls;
 use indicatif::ProgressBar;
 
 use crate::daemon::{self, Signals};
-use crate::discovery::{ClusterArgs, client_from};
+use crate::discovery::ClusterArgs;
 use crate::job_args::JobArgs;
 use crate::lines::{self, Style};
-use crate::private::InProcess;
+use crate::private::with_private_cluster;
 use crate::{follow, print};
 
 const INTERRUPTED: u8 = 130;
@@ -43,18 +41,8 @@ impl Args {
         if !private {
             return self.run_on(cluster.client()?, request, &signals).await;
         }
-        daemon::log_to_stderr("error");
-        let (dir, controls) = (tempfile::Builder::new().prefix("gangway-").tempdir()?, Controls::default());
-        let cluster = InProcess::private(dir.path(), self.local.flatten(), controls.clone()).await?;
-        let reason = if self.local.is_some() { "" } else { "no cluster is configured: " };
-        print::note(format_args!(
-            "{reason}running on a private cluster of {}",
-            count(cluster.vcores, "vcore")
-        ));
-        let result = self.run_on(client_from(&cluster.client_access)?, request, &signals).await;
-        controls.stop.cancel();
-        signals.second.run_until_cancelled(cluster.join()).await.transpose()?;
-        result
+        let run = async |client| self.run_on(client, request, &signals).await;
+        with_private_cluster(self.local.flatten(), None, &signals, run).await
     }
 
     async fn run_on(

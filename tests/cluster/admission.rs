@@ -37,11 +37,13 @@ fn a_retry_does_not_take_a_vcore_that_was_drained_for_a_gang() {
     let flaky = cluster.submit_script("--retries 1", &script);
     cluster.submit_script("-n 3", &gate("go"));
     cluster.until_lines("order", 1);
-    let gang = cluster.submit_script("-n 4 --gang", "echo gang >> order");
+    let gang = cluster.submit_script("-n 4 --gang", &format!("echo gang >> order; {}", gate("end")));
     cluster.until_waiting(&gang, "draining");
     cluster.write("fail", "");
     cluster.until_waiting(&flaky, "reserved");
     cluster.write("go", "");
+    cluster.until_lines("order", 5);
+    cluster.write("end", "");
     cluster.wait(&flaky);
     assert_eq!(cluster.lines("order"), ["try1", "gang", "gang", "gang", "gang", "try2"]);
 }

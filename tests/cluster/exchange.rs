@@ -1,12 +1,13 @@
 //! Data between stages.
 
-use crate::harness::{Cluster, gate, process_state, sorted, until};
+use crate::harness::{Cluster, Process, gate, process_state, sorted, until};
 
 const MODES: [&str; 2] = ["pipelined", "blocking"];
 
 #[test]
 fn a_line_of_50_mb_arrives_whole_in_bounded_memory() {
     let cluster = Cluster::new(&[1, 1], &[]);
+    let idle = cluster.executors.values().map(Process::peak_memory).min().unwrap();
     for mode in MODES {
         for (partition, copies) in [("hash", 1), ("spread", 1), ("broadcast", 2)] {
             let job = format!(
@@ -27,7 +28,8 @@ fn a_line_of_50_mb_arrives_whole_in_bounded_memory() {
             );
         }
     }
-    assert!(cluster.executors.values().all(|executor| executor.peak_memory() < 75 << 20));
+    let growth = cluster.executors.values().map(|executor| executor.peak_memory() - idle).max().unwrap();
+    assert!(growth < 50_000_000, "{growth} bytes");
 }
 
 #[test]

@@ -94,10 +94,13 @@ fn a_task_that_outlasts_the_executor_timeout_runs_once() {
 }
 
 #[test]
-fn a_task_inherits_nothing_but_its_three_streams_and_the_executors_environment() {
+fn a_task_inherits_no_file_signal_mask_or_access_from_gangway() {
     let cluster = Cluster::new(&[1], &[]);
-    let script = "ls /proc/$$/fd; grep -E 'SigBlk' /proc/self/status; echo ${GANGWAY_ACCESS-unset} ${MINE-unset} $GIVEN";
+    let probe = "ls /proc/$$/fd; grep SigBlk /proc/self/status; ulimit -n";
+    let plain = Ran::of(cluster.command("bash").args(["-c", probe])).ok();
+    assert_eq!(cluster.gangway(&["run", "--", "bash", "-c", probe]).ok(), plain);
+    let script = "echo ${GANGWAY_ACCESS-unset} ${MINE-unset} $GIVEN";
     let mut command = cluster.command(GANGWAY);
     command.env("MINE", "secret").args(["run", "--env", "GIVEN=a=b", "--", "bash", "-c", script]);
-    assert_eq!(Ran::of(&mut command).ok(), "0\n1\n2\nSigBlk:\t0000000000000000\nunset unset a=b\n");
+    assert_eq!(Ran::of(&mut command).ok(), "unset unset a=b\n");
 }

@@ -158,7 +158,7 @@ fn patience_doubles_so_that_a_gang_gets_past_tasks_of_any_length() {
     cluster.submit(blocking(1).seconds(1500));
     (0..100).for_each(|_| _ = cluster.submit(blocking(1).seconds(3000)));
     let wide = cluster.submit(gang(2));
-    cluster.advance(seconds(12_000));
+    cluster.advance(seconds(20_000));
     assert!(cluster.is_finished(wide));
 }
 

@@ -8,7 +8,7 @@ use crate::harness::{Cluster, FOR_EVER, THRESHOLD, blocking, gang, seconds};
 #[test]
 fn a_starved_gang_drains_the_cluster() {
     let mut cluster = Cluster::new().executors(2, 4);
-    let sweep = cluster.submit(blocking(100).seconds(3));
+    let sweep = cluster.submit(blocking(100).seconds(8));
     let wide = cluster.submit(gang(8).seconds(9));
     assert!(matches!(cluster.why(wide), Wait::Queued { missing: 8, .. }));
     cluster.advance(THRESHOLD);
@@ -97,7 +97,7 @@ fn impossible_gangs_hold_nothing_and_hide_nobody() {
     let mut cluster = Cluster::new().executors(1, 4);
     let hopeless: Vec<_> = (0..1000).map(|index| cluster.submit(gang(5 + index % 40))).collect();
     cluster.advance(THRESHOLD * 2);
-    let (small, wide) = (cluster.submit(blocking(100).seconds(3)), cluster.submit(gang(4)));
+    let (small, wide) = (cluster.submit(blocking(100).seconds(6)), cluster.submit(gang(4)));
     assert!(cluster.is_running(small) && matches!(cluster.why(hopeless[0]), Wait::Impossible(_)));
     assert_eq!(cluster.admission.why(wide).unwrap().ahead, 0);
     cluster.advance(seconds(10));

@@ -155,27 +155,31 @@ impl Cluster {
                 self.admission.release(grant);
             }
             self.offer();
+            assert!(self.admission.next_deadline().is_none_or(|deadline| deadline > self.now));
         }
         self.now = until;
         self.offer();
     }
 
     pub fn offer(&mut self) {
-        loop {
+        for _ in 0..100 {
             let mut decisions = Vec::new();
             self.admission.revive_offers(self.now, &mut decisions);
             self.admission.assert_invariants();
-            let requeues = decisions
-                .iter()
-                .any(|decision| matches!(decision, Decision::Evict(_) | Decision::FallBack(_)));
-            decisions.into_iter().for_each(|decision| self.carry_out(decision));
-            if !requeues {
+            let requeued: Vec<_> =
+                decisions.into_iter().filter_map(|decision| self.carry_out(decision)).collect();
+            for work in &requeued {
+                self.admission.queue_tasks(*work, self.jobs[work].spec.request, self.jobs[work].waiting);
+            }
+            if requeued.is_empty() {
                 return;
             }
         }
+        panic!("offers do not settle");
     }
 
-    fn carry_out(&mut self, decision: Decision) {
+    /// Returns work that has tasks to queue again.
+    fn carry_out(&mut self, decision: Decision) -> Option<WorkId> {
         let now = self.now;
         match decision {
             Decision::StartTask { work, grant, .. } => self.start(work, &[grant], 1),
@@ -207,12 +211,11 @@ impl Cluster {
                 assert!(job.spec.request.restartable);
                 (job.waiting, job.evictions) = (job.waiting + 1, job.evictions + 1);
                 self.admission.release(grant);
-                self.admission.queue_tasks(work, job.spec.request, job.waiting);
+                return Some(work);
             }
-            Decision::FallBack(work) => {
-                self.admission.queue_tasks(work, self.jobs[&work].spec.request, self.jobs[&work].waiting)
-            }
+            Decision::FallBack(work) => return Some(work),
         }
+        None
     }
 
     fn start(&mut self, work: WorkId, grants: &[GrantId], tasks: u32) {

@@ -35,7 +35,7 @@ pub fn run() -> io::Result<()> {
     for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, wake.try_clone()?)?;
     }
-    let mut link = Link { executor: io::stdin().as_fd().try_clone_to_owned()?.into(), signals };
+    let mut link = Link { executor: io::stdin().as_fd().try_clone_to_owned()?.into(), signals, input: None };
     loop {
         let (Command::Spawn(spawn), files) = link.receive()? else { continue };
         match Task::supervise(&mut link, spawn, files) {
@@ -59,6 +59,8 @@ fn kill_all() {
 struct Link {
     executor: UnixStream,
     signals: UnixStream,
+    /// The writing end of the task's stdin. It must outlive the task if the executor dies.
+    input: Option<OwnedFd>,
 }
 
 impl Link {
@@ -93,7 +95,9 @@ impl Link {
         if signalled {
             _ = self.signals.read(&mut [0; 256])?;
         }
-        command.then(|| Ok(self.receive()?.0)).transpose()
+        let command = command.then(|| self.receive()).transpose()?.map(|(command, _)| command);
+        self.input.take_if(|_| matches!(command, Some(Command::CloseInput)));
+        Ok(command)
     }
 }
 
@@ -101,7 +105,6 @@ struct Task {
     spawn: Spawn,
     /// The command's process, which leads a process group, until it has been reaped.
     leader: Option<Pid>,
-    input: Option<OwnedFd>,
     paused: bool,
     frozen: bool,
     lease: Duration,
@@ -117,10 +120,10 @@ impl Task {
     fn supervise(link: &mut Link, spawn: Spawn, files: Vec<OwnedFd>) -> io::Result<Exit> {
         let mut files = files.into_iter();
         let (output, stdin) = ([files.next(), files.next()], files.next());
+        link.input = files.next();
         let mut task = Task {
             spawn,
             leader: None,
-            input: files.next(),
             paused: false,
             frozen: false,
             lease: Duration::ZERO,
@@ -150,6 +153,7 @@ impl Task {
             }
             task.obey(command);
         }
+        link.input = None;
         Ok(Exit { end: task.end.unwrap_or(End::Stopped), ran: task.ran, strays: task.strays })
     }
 
@@ -177,11 +181,10 @@ impl Task {
 
     fn obey(&mut self, command: Option<Command>) {
         match command {
-            Some(Command::CloseInput) => self.input = None,
             Some(Command::Stop) => self.terminate(End::Stopped),
             Some(Command::Pause) => self.paused = true,
             Some(Command::Resume) => self.paused = false,
-            Some(Command::Spawn(_)) | None => {}
+            Some(Command::Spawn(_) | Command::CloseInput) | None => {}
         }
     }
 

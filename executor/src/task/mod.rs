@@ -132,7 +132,6 @@ impl Task {
                 break Err(error);
             }
         };
-        drop(feeding);
         let Exit { end, ran, strays } = match exit {
             Ok(exit) => exit,
             Err(error) => {
@@ -140,6 +139,7 @@ impl Task {
                 return Err(error);
             }
         };
+        drop(feeding);
         self.worker.keepers.give_back(keeper);
 
         if !logging.is_terminated() {

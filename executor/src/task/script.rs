@@ -12,10 +12,11 @@ const PRELUDE: &str = concat!(
     "__gangway_status() { local all=($? \"${PIPESTATUS[@]}\") part failed=0 broken=0; ",
     "for part in \"${all[@]:1}\"; do case $part in 0) ;; 141) broken=1 ;; *) failed=$part ;; esac; done; ",
     "case $broken,${all[0]},$failed in 0,*) return ${all[0]} ;; ",
-    // A status of zero despite a SIGPIPE comes from `!`.
-    "1,0,0) return 1 ;; 1,0,*) return 0 ;; *) return $failed ;; esac; }; ",
+    // In a condition, which passes 1, a status of zero despite a SIGPIPE comes from `!`.
+    "1,0,0) return ${1-0} ;; 1,0,*) return 0 ;; *) return $failed ;; esac; }; ",
     // Switches errexit off for just the one command.
-    "trap '__gangway_status && [[ $- == *e* ]] && { set +e; trap \"set -e; trap - DEBUG\" DEBUG; } || :' ERR; ",
+    "trap '__gangway_status && __gangway_code=0 || __gangway_code=$?; if [[ $- == *e* ]]; then ",
+    "((__gangway_code == 0)) || exit $__gangway_code; set +e; trap \"set -e; trap - DEBUG\" DEBUG; fi' ERR; ",
     "set -eEo pipefail; shopt -s inherit_errexit; ",
 );
 
@@ -56,7 +57,7 @@ fn splice_before(parent: Node, child: Node) -> Option<&'static str> {
     match (parent.kind(), child.kind()) {
         ("list", "&&" | "||") => Some(" || __gangway_status "),
         ("if_statement" | "elif_clause", "then") | ("while_statement", "do_group") => {
-            Some(" __gangway_status; ")
+            Some(" __gangway_status 1; ")
         }
         _ => None,
     }
@@ -109,7 +110,7 @@ mod tests {
             ("if ! yes | grep -q y; then echo wrong; else echo found; fi", "found"),
             ("for i in 1 2; do yes | head -1; done", "y y"),
             ("while yes | grep -q y; do echo once; break; done", "once"),
-            ("yes | head -1; exit", "y"),
+            ("yes | head -1; case a in b) ;; esac", "y"),
         ] {
             assert_eq!(run(script), (output.to_owned(), 0), "{script}");
         }

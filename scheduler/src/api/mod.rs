@@ -148,7 +148,11 @@ impl scheduler_server::Scheduler for Api {
     async fn list_executors(&self, _: Request<v1::ListExecutorsRequest>) -> Answer<v1::ExecutorList> {
         let list = |core: &mut Core| {
             let executors = core.cluster.executors().map(|id| views::executor(&core.cluster, id));
-            Ok(v1::ExecutorList { executors: executors.collect() })
+            let threshold = core.cluster.settings().admission.starvation_threshold;
+            Ok(v1::ExecutorList {
+                executors: executors.collect(),
+                starvation_threshold_seconds: threshold.as_secs_f64(),
+            })
         };
         self.handle.ask(list).await.map(Response::new)
     }

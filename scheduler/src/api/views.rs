@@ -19,6 +19,12 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
             skipped: progress.skipped(),
             gang: progress.is_gang(),
             fell_back: progress.fell_back,
+            region: job.plan[job.leader(id)].name.clone(),
+            ready_at: job.ready_at(id).map(to_timestamp),
+            vcores: job.plan[id].resources.vcores,
+            pausable: job.plan[id].pausable,
+            restartable: job.plan[id].restartable,
+            time_limit_seconds: job.plan[id].time_limit.map(|limit| limit.as_secs_f64()),
         }
     };
     v1::Job {

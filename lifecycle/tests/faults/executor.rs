@@ -1,0 +1,144 @@
+//! An executor that keeps the protocol, and whose tasks only hash their inputs.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gangway_common::plan::Plan;
+use gangway_common::protocol::{GangLayout, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report};
+use gangway_common::{AttemptId, ExecutorId, JobId, Resources, StageId, TaskAttempt, Time};
+
+use crate::scheduler::{Down, TIMEOUT, Up};
+
+pub const VCORES: u32 = 2;
+
+#[derive(Default)]
+pub struct Executor {
+    pub id: Option<ExecutorId>,
+    pub plans: BTreeMap<JobId, Arc<Plan>>,
+    outputs: BTreeMap<(JobId, StageId), Arc<[Location]>>,
+    pub files: BTreeMap<TaskAttempt, u64>,
+    pub tasks: BTreeMap<TaskAttempt, Task>,
+    pub lease: Time,
+    /// Numbered from `committed + 1`.
+    reports: VecDeque<(Report, Option<HeldAttempt>)>,
+    committed: u64,
+    /// How many of `reports` have been sent. `None` until it is welcomed on its present connection.
+    sent: Option<usize>,
+    said_hello: Time,
+}
+
+pub struct Task {
+    pub number: u32,
+    pub state: HeldState,
+    pub stopping: bool,
+    pub has_run: bool,
+    pub layout: Option<Arc<GangLayout>>,
+    /// Where its materialized inputs lie, by writing stage and task.
+    pub sources: BTreeMap<(StageId, u32), Location>,
+}
+
+impl Executor {
+    pub fn hello(&mut self, name: usize, now: Time) -> Up {
+        (self.sent, self.said_hello) = (None, now);
+        let (name, capacity) = (name.to_string(), Resources::vcores(VCORES));
+        let registration = Registration { home: name.clone(), name, address: String::new(), capacity };
+        let ended = (self.committed + 1..).zip(&self.reports).filter_map(|(number, (_, held))| Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? }));
+        let attempts = self.tasks.iter().map(|(&id, task)| task.held(id)).chain(ended).collect();
+        Up::Hello(Hello { registration, id: self.id, jobs: self.plans.keys().copied().collect(), leaving: false, attempts })
+    }
+
+    /// What it has to say in this step.
+    pub fn speak(&mut self, now: Time) -> Vec<Up> {
+        let Some(sent) = self.sent.as_mut().map(|sent| std::mem::replace(sent, self.reports.len())) else { return Vec::new() };
+        let reports = (self.committed + 1..).zip(&self.reports).skip(sent);
+        reports.map(|(number, (report, _))| Up::Report(number, report.clone())).chain([Up::Heartbeat(now)]).collect()
+    }
+
+    pub fn hear(&mut self, message: Down) {
+        match message {
+            Down::Welcome(welcome) => {
+                self.hear(Down::Committed(welcome.reports));
+                (self.id, self.sent) = (Some(welcome.id), Some(0));
+                self.hear(Down::Heard(self.said_hello));
+            }
+            Down::Committed(number) => {
+                let done = self.reports.drain(..number.saturating_sub(self.committed) as usize).count();
+                self.committed += done as u64;
+                self.sent = self.sent.map(|sent| sent.saturating_sub(done));
+            }
+            Down::Heard(sent) => self.lease = sent + TIMEOUT.mul_f64(0.8),
+            Down::Order(order) => self.obey(order),
+            Down::GivenUp => *self = Executor::default(),
+            Down::Closed => {}
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Job { job, plan } => _ = self.plans.insert(job, plan),
+            Order::Peer { .. } | Order::PeerGone(_) | Order::Input { .. } => {}
+            Order::ResolveInput { job, stage } => self.report(Report::InputResolved { job, stage, files: Ok([].into()) }),
+            Order::Outputs { job, stage, locations } => _ = self.outputs.insert((job, stage), locations),
+            Order::Launch(launch) => self.add(launch.id, launch.number, None, &launch.forwarded),
+            Order::Prepare(layout) => {
+                let (here, GangLayout { job, attempt, number, .. }) = (self.id, &*layout);
+                for (task, _) in layout.members().filter(|&(_, executor)| Some(executor) == here) {
+                    self.add(TaskAttempt { job: *job, attempt: *attempt, task }, *number, Some(layout.clone()), &[]);
+                }
+                self.report(Report::Accepted { job: *job, attempt: *attempt, ports: Vec::new() });
+            }
+            Order::Start { attempt, .. } | Order::Resume { attempt } => self.each(attempt, |task| task.state = HeldState::Running),
+            Order::Pause { attempt } => self.each(attempt, |task| task.state = HeldState::Paused),
+            Order::Stop { attempt } => self.each(attempt, |task| task.stopping = true),
+            Order::Release { job, stage } => self.files.retain(|id, _| (id.job, id.task.stage) != (job, stage)),
+            Order::Forget { job } => {
+                self.plans.remove(&job);
+                self.outputs.retain(|&(kept, _), _| kept != job);
+                self.files.retain(|id, _| id.job != job);
+            }
+        }
+    }
+
+    fn each(&mut self, attempt: AttemptId, edit: impl Fn(&mut Task)) {
+        self.tasks.iter_mut().filter(|(id, _)| id.attempt == attempt).for_each(|(_, task)| edit(task));
+    }
+
+    fn add(&mut self, id: TaskAttempt, number: u32, layout: Option<Arc<GangLayout>>, forwarded: &[(StageId, Location)]) {
+        let (plan, mut sources) = (&self.plans[&id.job], BTreeMap::new());
+        for edge in &plan[id.task.stage].from {
+            if layout.as_ref().is_none_or(|layout| layout.executors_of(edge.writer).is_none()) {
+                for index in edge.peers(id.task.index, plan[edge.writer].tasks) {
+                    let forwarded = forwarded.iter().find(|(writer, _)| *writer == edge.writer);
+                    let listed = || self.outputs[&(id.job, edge.writer)][index as usize];
+                    sources.insert((edge.writer, index), forwarded.map_or_else(listed, |&(_, location)| location));
+                }
+            }
+        }
+        let state = if layout.is_some() { HeldState::Prepared } else { HeldState::Running };
+        let task = Task { number, state, stopping: false, has_run: false, layout, sources };
+        assert!(self.tasks.insert(id, task).is_none(), "an attempt was launched twice");
+    }
+
+    fn report(&mut self, report: Report) {
+        self.reports.push_back((report, None));
+    }
+
+    pub fn end(&mut self, id: TaskAttempt, outcome: Outcome) {
+        let held = self.tasks.remove(&id).unwrap().held(id);
+        self.reports.push_back((Report::Ended { id, outcome, ran: Duration::from_millis(300) }, Some(held)));
+    }
+
+    /// Whether the task's processes may be scheduled now.
+    pub fn is_active(&self, id: TaskAttempt, now: Time) -> bool {
+        let task = &self.tasks[&id];
+        let unfenced = task.has_run && self.plans.get(&id.job).is_some_and(|plan| !plan[id.task.stage].rerun);
+        task.state == HeldState::Running && (task.has_run || !task.stopping) && (now < self.lease || unfenced)
+    }
+}
+
+impl Task {
+    fn held(&self, id: TaskAttempt) -> HeldAttempt {
+        HeldAttempt { id, number: self.number, gang: self.layout.is_some(), ran: Duration::ZERO, state: self.state }
+    }
+}

@@ -1,0 +1,26 @@
+//! The real core under crashes, restarts, partitions, delays and duplicates that a seed picks.
+//!
+//! Safety is checked at every step. Then everything heals, and every job must finish.
+//! `GANGWAY_SEEDS=FIRST..END` picks other seeds; a failing seed is a complete bug report.
+
+mod executor;
+mod jobs;
+mod scheduler;
+mod world;
+
+use world::World;
+
+#[test]
+fn nothing_is_lost_doubled_or_left_waiting() {
+    let range = std::env::var("GANGWAY_SEEDS").unwrap_or("0..1000".into());
+    let (first, end) = range.split_once("..").expect("GANGWAY_SEEDS is FIRST..END");
+    let (mut jobs, mut succeeded) = (0, 0);
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let Ok(totals) = std::panic::catch_unwind(|| World::new(seed).run()) else {
+            panic!("failed with GANGWAY_SEEDS={seed}..{}", seed + 1);
+        };
+        (jobs, succeeded) = (jobs + totals.0, succeeded + totals.1);
+    }
+    println!("{succeeded} of {jobs} jobs succeeded");
+    assert!(succeeded * 2 >= jobs, "the faults are too harsh to show anything");
+}
