@@ -27,6 +27,8 @@ pub(crate) struct Grant {
     pub started: Time,
     /// When a drain last stalled behind it.
     pub stuck_at: Option<Time>,
+    /// Whether the caller found it running. Such a grant counts whether or not there is room for it.
+    pub adopted: bool,
     /// Its index in its executor's `grants`.
     position: usize,
 }
@@ -89,7 +91,9 @@ impl Admission {
         request: TaskRequest,
         started: Time,
     ) -> GrantId {
-        self.grant(work, executor, request, false, started)
+        let id = self.grant(work, executor, request, false, started);
+        self.grants.slab[id.0].adopted = true;
+        id
     }
 
     /// Counts a gang's share that is already running. `request.each` is the whole share.
@@ -100,13 +104,10 @@ impl Admission {
         request: TaskRequest,
         started: Time,
     ) -> GrantId {
-        self.grant(
-            work,
-            executor,
-            TaskRequest { pausable: false, restartable: false, ..request },
-            true,
-            started,
-        )
+        let request = TaskRequest { pausable: false, restartable: false, ..request };
+        let id = self.grant(work, executor, request, true, started);
+        self.grants.slab[id.0].adopted = true;
+        id
     }
 
     /// Frees a grant whose work has gone.
@@ -148,6 +149,7 @@ impl Admission {
     /// Says how long a task of `work` took, which tells slow siblings from stuck ones.
     pub fn observe_run(&mut self, work: WorkId, ran: Duration) {
         self.blocking.observe_run(work, ran);
+        self.note_long_run(ran);
     }
 
     pub(crate) fn grant(
@@ -160,7 +162,7 @@ impl Admission {
     ) -> GrantId {
         let position = self.executors[executor].grants.len();
         let (state, holds) = (State::Running, request.each);
-        let grant = Grant { work, executor, request, gang, state, holds, started, stuck_at: None, position };
+        let grant = Grant { work, executor, request, gang, state, holds, started, stuck_at: None, adopted: false, position };
         let id = GrantId(self.grants.slab.insert(grant));
         self.executors[executor].grants.push(id);
         if !gang {

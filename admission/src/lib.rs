@@ -23,6 +23,7 @@ mod turn;
 mod why;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gangway_common::{ExecutorId, Resources, Time};
 
@@ -55,6 +56,8 @@ pub struct Admission {
     /// When each avoided executor is trusted again.
     avoided: BTreeSet<(Time, ExecutorId)>,
     turn: Turn,
+    /// The longest that a task has lately taken to finish, and when it did.
+    long_run: (Duration, Time),
 }
 
 impl Admission {
@@ -71,6 +74,7 @@ impl Admission {
             freed: Vec::new(),
             avoided: BTreeSet::new(),
             turn: Turn::default(),
+            long_run: Default::default(),
         }
     }
 

@@ -49,7 +49,12 @@ impl Settings {
 
     /// How long a drain may make no progress, after `stalls` earlier stalls of the same gang.
     pub(crate) fn patience_of_drains(&self, stalls: u32) -> Duration {
-        self.thresholds(24u32.saturating_mul(2u32.saturating_pow(stalls)))
+        self.thresholds(12u32.saturating_mul(2u32.saturating_pow(stalls)))
+    }
+
+    /// A longer task than this says nothing of how long other jobs' tasks take.
+    pub(crate) fn longest_usual_run(&self) -> Duration {
+        self.thresholds(200)
     }
 
     pub(crate) fn longest_pause(&self) -> Duration {

@@ -1,10 +1,15 @@
 //! Giving up, for now, on a drain that waits for tasks which do not end.
 
+use std::time::Duration;
+
 use gangway_common::Time;
 
 use crate::grants::{Grant, State};
 use crate::reservation::Reservation;
 use crate::{Admission, WorkId};
+
+/// How many times longer than usual a task must have run to count as stuck.
+const OVERDUE: u32 = 4;
 
 impl Admission {
     /// Starts, restarts or stops each reservation's stall clock.
@@ -61,11 +66,24 @@ impl Admission {
         }
     }
 
-    /// A task that has not yet run much longer than its siblings did is slow, not stuck.
+    /// A task that has not yet run much longer than its siblings did, or than any task here lately, is
+    /// slow and not stuck.
     fn is_overdue(&self, grant: &Grant) -> bool {
         let siblings = self.blocking.get(grant.work).filter(|_| !grant.gang);
-        let usual = siblings.map(|tasks| tasks.longest_run.saturating_mul(4)).unwrap_or_default();
-        grant.state == State::Running && self.now - grant.started > usual
+        let usual = siblings.map(|tasks| tasks.longest_run).unwrap_or_default().max(self.recent_long_run());
+        grant.state == State::Running && self.now - grant.started > usual.saturating_mul(OVERDUE)
+    }
+
+    pub(crate) fn note_long_run(&mut self, ran: Duration) {
+        if ran >= self.recent_long_run() {
+            self.long_run = (ran.min(self.settings.longest_usual_run()), self.now);
+        }
+    }
+
+    /// A long run is remembered for some multiples of its own length.
+    fn recent_long_run(&self) -> Duration {
+        let (ran, at) = self.long_run;
+        if self.now - at < ran.saturating_mul(2 * OVERDUE) { ran } else { Duration::ZERO }
     }
 
     /// A gang that reserves for the first time need not learn again what is stuck. It inherits only

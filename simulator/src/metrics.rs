@@ -51,8 +51,9 @@ impl Metrics {
                 blocking_slowdowns.push(slowdown);
             }
         }
-        [&mut gang_waits, &mut gang_slowdowns, &mut blocking_slowdowns]
-            .map(|values| values.sort_by(f64::total_cmp));
+        for values in [&mut gang_waits, &mut gang_slowdowns, &mut blocking_slowdowns] {
+            values.sort_by(f64::total_cmp);
+        }
 
         let steps = schedule.steps(workload);
         let (mut idle, mut busy) = (0.0, 0.0);
