@@ -1,4 +1,7 @@
 //! Ready blocking tasks, as counts, ordered so that jobs share vcores evenly.
+//!
+//! A job that is nearly done gets more than its even share. That costs the others little, and spares it
+//! the next drain.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -7,12 +10,16 @@ use std::time::Duration;
 use gangway_common::JobId;
 use rustc_hash::FxHashMap;
 
-use crate::{TaskRequest, WorkId};
+use crate::{Settings, TaskRequest, WorkId};
+
+/// Jobs with more short tasks left than this for each vcore of the cluster all get the same share.
+const LARGE_JOB: u64 = 8;
 
 /// A job's place among those that want the same thing. The least is served next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
-    vcores: u64,
+    /// Its running vcores, times its size.
+    load: u64,
     /// Renewed each time that the job is served, so that equal jobs take turns.
     ticket: u64,
     pub job: JobId,
@@ -37,9 +44,21 @@ pub(crate) struct Tasks {
     pub longest_run: Duration,
 }
 
+impl Tasks {
+    pub fn mean_run(&self) -> Option<Duration> {
+        self.total_run.checked_div(self.finished)
+    }
+
+    /// How much is left, in short tasks.
+    fn size(&self, short_run: Duration) -> f64 {
+        let length = self.mean_run().map_or(1.0, |mean| mean.div_duration_f64(short_run).max(1.0));
+        (f64::from(self.waiting) + f64::from(self.running)) * length
+    }
+}
+
 pub(crate) struct BlockingQueue {
-    /// If not, the oldest job is served first.
-    even_shares: bool,
+    /// Under the baselines, the oldest job is served first.
+    settings: Settings,
     tasks: FxHashMap<WorkId, Tasks>,
     jobs: FxHashMap<JobId, Job>,
     classes: BTreeMap<TaskRequest, BTreeSet<Place>>,
@@ -47,9 +66,9 @@ pub(crate) struct BlockingQueue {
 }
 
 impl BlockingQueue {
-    pub fn new(even_shares: bool) -> Self {
+    pub fn new(settings: Settings) -> Self {
         let (tasks, jobs) = (FxHashMap::default(), FxHashMap::default());
-        BlockingQueue { even_shares, tasks, jobs, classes: BTreeMap::new(), tickets: 0 }
+        BlockingQueue { settings, tasks, jobs, classes: BTreeMap::new(), tickets: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -149,14 +168,15 @@ impl BlockingQueue {
         }
     }
 
-    pub fn add_running(&mut self, id: JobId, vcores: i64) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
+    pub fn add_running(&mut self, work: WorkId, vcores: i64, cluster_vcores: u64) {
+        let Some(job) = self.jobs.get_mut(&work.job) else { return };
         job.running_vcores = job.running_vcores.saturating_add_signed(vcores);
-        if !self.even_shares || vcores == 0 {
+        if !self.settings.is_fair() || vcores == 0 {
             return;
         }
         let before = job.place;
-        job.place.vcores = job.running_vcores;
+        let size = self.tasks[&work].size(self.settings.short_run()).min((LARGE_JOB * cluster_vcores) as f64);
+        job.place.load = (job.running_vcores as f64 * size) as u64;
         if vcores > 0 {
             self.tickets += 1;
             job.place.ticket = self.tickets;
@@ -172,8 +192,8 @@ impl BlockingQueue {
     fn entry(&mut self, work: WorkId, request: TaskRequest) -> &mut Tasks {
         self.tasks.entry(work).or_insert_with(|| {
             let job = self.jobs.entry(work.job).or_insert_with(|| {
-                self.tickets += u64::from(self.even_shares);
-                let place = Place { vcores: 0, ticket: self.tickets, job: work.job };
+                self.tickets += u64::from(self.settings.is_fair());
+                let place = Place { load: 0, ticket: self.tickets, job: work.job };
                 Job { place, running_vcores: 0, waiting: Vec::new(), parts: 0 }
             });
             job.parts += 1;

@@ -196,7 +196,7 @@ impl Admission {
             self.grants.gang_vcores += u64::from(grant.holds.vcores);
         } else {
             self.grants.task_vcores += u64::from(grant.holds.vcores);
-            self.blocking.add_running(grant.work.job, grant.holds.vcores.into());
+            self.blocking.add_running(grant.work, grant.holds.vcores.into(), self.executors.vcores);
         }
     }
 
@@ -214,7 +214,7 @@ impl Admission {
             self.grants.gang_vcores -= u64::from(grant.holds.vcores);
         } else {
             self.grants.task_vcores -= u64::from(grant.holds.vcores);
-            self.blocking.add_running(grant.work.job, -i64::from(grant.holds.vcores));
+            self.blocking.add_running(grant.work, -i64::from(grant.holds.vcores), self.executors.vcores);
         }
     }
 }

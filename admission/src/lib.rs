@@ -68,7 +68,7 @@ impl Admission {
             executors: Executors::default(),
             grants: Grants::default(),
             gangs: GangQueue::default(),
-            blocking: BlockingQueue::new(settings.policy == Policy::Fair),
+            blocking: BlockingQueue::new(settings),
             reservations: Vec::new(),
             reserve_again: false,
             freed: Vec::new(),

@@ -44,12 +44,17 @@ impl Settings {
 
     /// The debt, in seconds of the whole cluster, that earns blocking work a turn.
     pub(crate) fn debt_for_a_turn(&self) -> f64 {
-        self.thresholds(10).as_secs_f64()
+        self.thresholds(17).as_secs_f64()
     }
 
     /// How long a drain may make no progress, after `stalls` earlier stalls of the same gang.
     pub(crate) fn patience_of_drains(&self, stalls: u32) -> Duration {
         self.thresholds(12u32.saturating_mul(2u32.saturating_pow(stalls)))
+    }
+
+    /// Shorter tasks than this all count alike in how much work a job has left.
+    pub(crate) fn short_run(&self) -> Duration {
+        self.thresholds(2) / 5
     }
 
     /// A longer task than this says nothing of how long other jobs' tasks take.

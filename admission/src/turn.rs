@@ -5,9 +5,12 @@ use std::time::Duration;
 use gangway_common::Time;
 
 /// Gangs may run on this part of the cluster without owing anything.
-const GANGS_PART: f64 = 0.6;
-/// Blocking work is owed this part even when gangs keep it out only by reserving.
-const BLOCKING_FLOOR: f64 = 0.05;
+const GANGS_PART: f64 = 0.7;
+/// Gangs can also keep blocking work out by reserving what they do not run on. So it is always owed this
+/// much for each vcore that they use.
+const BLOCKING_PER_GANG: f64 = 0.15;
+/// A turn always ends, even if a gang that never ends has most of the cluster.
+const SLOWEST_REPAYMENT: f64 = 0.05;
 
 #[derive(Default)]
 pub(crate) struct Turn {
@@ -50,10 +53,9 @@ impl Turn {
     /// Sets the rate from how the cluster is used while blocking work waits.
     pub fn observe(&mut self, Parts { gangs, blocking }: Parts) {
         self.rate = if self.active {
-            // A turn always ends, even if a gang that never ends has most of the cluster.
-            (gangs - GANGS_PART).min(-BLOCKING_FLOOR)
+            (gangs - GANGS_PART).min(-SLOWEST_REPAYMENT)
         } else {
-            (gangs - GANGS_PART).max(BLOCKING_FLOOR - blocking)
+            (gangs - GANGS_PART).max(BLOCKING_PER_GANG * gangs - blocking)
         };
     }
 

@@ -202,7 +202,7 @@ impl Admission {
     /// With nothing else to go by, work is guessed to be halfway through.
     fn likely_end(&self, grant: &Grant) -> Time {
         let siblings = self.blocking.get(grant.work).filter(|tasks| !grant.gang && tasks.finished > 0);
-        let like_siblings = siblings.map(|tasks| grant.started + tasks.total_run / tasks.finished);
+        let like_siblings = siblings.and_then(|tasks| Some(grant.started + tasks.mean_run()?));
         let halfway = self.now + (self.now - grant.started);
         match (like_siblings.filter(|&end| end > self.now), grant.ends_by()) {
             (Some(end), limit) => end.min(limit.unwrap_or(Time::NEVER)),

@@ -176,6 +176,8 @@ impl Cluster {
 
     pub(crate) fn executor_leaving(&mut self, id: ExecutorId) {
         self.executor_mut(id).leaving = true;
+        // It waits for the answer.
+        self.effects.commit_first = true;
         self.update_availability(id);
     }
 

@@ -37,7 +37,8 @@ fn main() -> ExitCode {
         };
         let mut config = args.executor.config(args.access, work_dir);
         (config.listen, config.advertise) = (args.listen, args.advertise);
-        gangway_executor::run(config, daemon::signals()?.controls()).await?;
+        // On a worker thread, where its tasks are too.
+        tokio::spawn(gangway_executor::run(config, daemon::signals()?.controls())).await??;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -113,6 +113,14 @@ fn a_small_job_does_not_wait_for_a_million_task_sweep() {
 }
 
 #[test]
+fn large_jobs_share_evenly_whatever_their_sizes_and_task_lengths() {
+    let mut cluster = Cluster::new().executors(3, 4);
+    let jobs = [(1_000_000, 1), (500, 7), (3000, 3)].map(|(tasks, run)| cluster.submit(blocking(tasks).seconds(run)));
+    cluster.advance(seconds(30));
+    assert_eq!(jobs.map(|job| cluster.running(job)), [4; 3]);
+}
+
+#[test]
 fn a_large_task_is_not_starved_by_small_ones() {
     let mut cluster = Cluster::new().executors(1, 4);
     (1..=4).for_each(|run| _ = cluster.submit(blocking(1).seconds(run)));
@@ -158,7 +166,7 @@ fn patience_doubles_so_that_a_gang_gets_past_tasks_of_any_length() {
     cluster.submit(blocking(1).seconds(1500));
     (0..100).for_each(|_| _ = cluster.submit(blocking(1).seconds(3000)));
     let wide = cluster.submit(gang(2));
-    cluster.advance(seconds(20_000));
+    cluster.advance(seconds(30_000));
     assert!(cluster.is_finished(wide));
 }
 
