@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures release binaries on a loopback cluster with default settings: TLS, journal and output capture.
 
-    cargo build --release && benches/live.py [MEASUREMENT ...]
+cargo build --release && benches/live.py [MEASUREMENT ...]
 """
 
 from __future__ import annotations
@@ -165,7 +165,10 @@ def soak() -> str:
         for minute in range(1, minutes + 1):
             time.sleep(max(0.0, deadline - (minutes - minute) * 60 - 1 - time.monotonic()))
             journal = (live.folder / "state" / "journal.redb").stat().st_size >> 20
-            print(f"  minute {minute}: {[footprint(each.pid) for each in live.processes]}, journal {journal} MiB", flush=True)
+            print(
+                f"  minute {minute}: {[footprint(each.pid) for each in live.processes]}, journal {journal} MiB",
+                flush=True,
+            )
         return f"{sum(each.result() for each in clients)} jobs, all with the right output"
 
 

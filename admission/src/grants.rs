@@ -162,7 +162,18 @@ impl Admission {
     ) -> GrantId {
         let position = self.executors[executor].grants.len();
         let (state, holds) = (State::Running, request.each);
-        let grant = Grant { work, executor, request, gang, state, holds, started, stuck_at: None, adopted: false, position };
+        let grant = Grant {
+            work,
+            executor,
+            request,
+            gang,
+            state,
+            holds,
+            started,
+            stuck_at: None,
+            adopted: false,
+            position,
+        };
         let id = GrantId(self.grants.slab.insert(grant));
         self.executors[executor].grants.push(id);
         if !gang {

@@ -14,7 +14,10 @@ impl Admission {
             assert_eq!(executor.used, grants().map(|grant| grant.holds).sum(), "usage of {id}");
             // Memory counts as declared here: a task can be seen to use more than it was given.
             let given = grants().map(|grant| grant.holds.least(grant.request.each)).sum::<Resources>();
-            assert!(executor.capacity.covers(given) || grants().any(|grant| grant.adopted), "{id} is overcommitted");
+            assert!(
+                executor.capacity.covers(given) || grants().any(|grant| grant.adopted),
+                "{id} is overcommitted"
+            );
             let paused = grants().filter(|grant| matches!(grant.state, State::Paused { .. }));
             assert_eq!(executor.paused.len(), paused.count(), "paused tasks of {id}");
             if let Some(holder) = executor.holder {

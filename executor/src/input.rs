@@ -112,25 +112,20 @@ impl Input {
 }
 
 /// Reads the whole records that begin within a range of a file.
-pub struct Cut<'a> {
-    expected: &'a InputFile,
+pub struct Cut {
+    expected: InputFile,
     file: File,
     left: Range<u64>,
     delimiter: Option<u8>,
 }
 
-impl<'a> Cut<'a> {
-    pub fn open(expected: &'a InputFile, starts: Range<u64>, records: Records) -> io::Result<Cut<'a>> {
-        let mut cut = Cut {
-            expected,
-            file: File::open(path_of(expected))?,
-            left: starts,
-            delimiter: records.delimiter(),
-        };
+impl Cut {
+    pub fn open(expected: InputFile, starts: Range<u64>, records: Records) -> io::Result<Cut> {
+        let (file, size) = (File::open(path_of(&expected))?, expected.size);
+        let mut cut = Cut { expected, file, left: starts, delimiter: records.delimiter() };
         cut.check_unchanged()?;
         let start = cut.next_record(cut.left.start, cut.left.end)?;
-        cut.left =
-            if start < cut.left.end { start..cut.next_record(cut.left.end, expected.size)? } else { 0..0 };
+        cut.left = if start < cut.left.end { start..cut.next_record(cut.left.end, size)? } else { 0..0 };
         let has_mark = |cut: &Cut| Ok::<_, io::Error>(cut.read(0..cut.left.end.min(3))? == BYTE_ORDER_MARK);
         if records == Records::Lines && cut.left.start == 0 && has_mark(&cut)? {
             cut.left.start = BYTE_ORDER_MARK.len() as u64;
@@ -177,7 +172,7 @@ impl<'a> Cut<'a> {
     }
 
     fn check_unchanged(&self) -> io::Result<()> {
-        if describe(path_of(self.expected).into(), &self.file.metadata()?) != *self.expected {
+        if describe(path_of(&self.expected).into(), &self.file.metadata()?) != self.expected {
             return Err(io::Error::other("it has changed since `input` was resolved"));
         }
         Ok(())
@@ -202,8 +197,8 @@ mod tests {
         let mut stage = Stage::new("read", Run::Script("cat".into()));
         (stage.input, stage.workdir) = (vec!["*.txt".into()], dir.path().to_str().unwrap().into());
         let input = Input::new(resolve(&stage).unwrap());
-        let read = |(file, range)| {
-            let mut cut = Cut::open(file, range, Records::Lines).unwrap();
+        let read = |(file, range): (&InputFile, _)| {
+            let mut cut = Cut::open(file.clone(), range, Records::Lines).unwrap();
             std::iter::from_fn(move || cut.next_block().unwrap()).flatten()
         };
         (0..tasks)

@@ -57,7 +57,7 @@ pub struct Controls {
     pub registered: watch::Sender<bool>,
 }
 
-/// Runs until told to leave. It needs a multi-threaded runtime, and a program that calls
+/// Runs until told to leave. It needs a program that calls
 /// [`keeper::run_if_invoked`] first thing.
 pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
     check_name(&config.name).map_err(anyhow::Error::msg)?;

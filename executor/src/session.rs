@@ -46,9 +46,8 @@ pub struct Life {
     worker: Arc<Worker>,
     key: KeyPair,
     /// Bound before the first hello, which tells its address. It is served once there is a certificate.
-    listener: Option<TcpListener>,
-    address: Option<String>,
-    registered: Option<(ExecutorId, AbortOnDropHandle<()>)>,
+    listener: Option<(TcpListener, String)>,
+    registered: Option<(ExecutorId, Access, AbortOnDropHandle<()>)>,
 }
 
 /// Why a connection ended.
@@ -70,7 +69,7 @@ impl Life {
         lease::write(&work_dir.lock, Duration::ZERO)?;
         let worker = Arc::new(Worker::new(&config, work_dir.clone())?);
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        Ok(Life { config, work_dir, controls, worker, key, listener: None, address: None, registered: None })
+        Ok(Life { config, work_dir, controls, worker, key, listener: None, registered: None })
     }
 
     pub async fn run(mut self) -> anyhow::Result<Ended> {
@@ -126,12 +125,7 @@ impl Life {
         let Some(Down::Welcome { id, reports, certificate, timeout }) = messages.next() else {
             return Err(Break::Passing("it did not start with a welcome".into()));
         };
-        if let Some((listener, address)) = self.listener.take().zip(self.address.clone()) {
-            let identity =
-                Identity { id, address, access: access.clone(), certificate, key: self.key.serialize_pem() };
-            let server = self.worker.exchange.serve(listener, identity);
-            self.registered = Some((id, server.map_err(Break::Fatal)?));
-        }
+        self.serve_peers(id, &access, certificate).map_err(Break::Fatal)?;
         self.worker.outbox.resend_after(reports);
         // Stopped tasks continue only after the orders that say which of them must not.
         messages.try_for_each(|message| self.obey(message, timeout))?;
@@ -144,6 +138,18 @@ impl Life {
             access.address
         );
         Ok(Connection { up, down, timeout })
+    }
+
+    /// Starts serving, and starts again when the token or the CA has been rotated.
+    fn serve_peers(&mut self, id: ExecutorId, access: &Access, certificate: String) -> anyhow::Result<()> {
+        let Some((listener, address)) = &self.listener else { return Ok(()) };
+        if self.registered.as_ref().is_none_or(|(_, served, _)| served != access) {
+            let (address, key) = (address.clone(), self.key.serialize_pem());
+            let identity = Identity { id, address, access: access.clone(), certificate, key };
+            self.registered =
+                Some((id, access.clone(), self.worker.exchange.serve(listener.try_clone()?, identity)?));
+        }
+        Ok(())
     }
 
     fn refusal(&self, access: &Access, status: &Status) -> Break {
@@ -161,13 +167,13 @@ impl Life {
     }
 
     async fn hello(&mut self, access: &Access) -> Result<Hello, Break> {
-        let address = match self.address.clone() {
-            Some(address) => address,
+        let address = match &self.listener {
+            Some((_, address)) => address.clone(),
             None => self.listen(access).await?,
         };
         let Config { name, capacity, .. } = (*self.config).clone();
         let registration = Registration { name, home: self.work_dir.home.clone(), address, capacity };
-        Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, _)| id)))
+        Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, ..)| id)))
     }
 
     /// Returns the address to advertise.
@@ -190,7 +196,7 @@ impl Life {
             bind().with_context(|| format!("cannot listen on {listen}")).map_err(Break::Fatal)?;
         let host = if bound.ip().is_unspecified() { local } else { bound.ip() }.to_string();
         let address = transport::with_port(self.config.advertise.as_ref().unwrap_or(&host), bound.port());
-        (self.listener, self.address) = (Some(listener), Some(address.clone()));
+        self.listener = Some((listener, address.clone()));
         Ok(address)
     }
 

@@ -24,7 +24,8 @@ const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 /// Runs on the core, or is told why it cannot. What it returns is run once its changes are committed.
 type Event = Box<dyn FnOnce(Result<&mut Core, &Status>) -> Option<Reply> + Send>;
-type Reply = Box<dyn FnOnce() + Send>;
+/// It is given the error if the commit failed.
+type Reply = Box<dyn FnOnce(Result<(), &Status>) + Send>;
 
 #[derive(Clone)]
 pub struct Handle(mpsc::Sender<Event>);
@@ -38,7 +39,7 @@ impl Handle {
         let (answer, answered) = oneshot::channel();
         let event: Event = Box::new(|core| {
             let result = core.map_err(Status::clone).and_then(call);
-            Some(Box::new(|| _ = answer.send(result)))
+            Some(Box::new(|committed| _ = answer.send(committed.map_err(Status::clone).and(result))))
         });
         self.0.send(event).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
@@ -52,6 +53,10 @@ impl Handle {
 
 pub fn stopping() -> Status {
     Status::unavailable("the scheduler is stopping or restarting")
+}
+
+fn cannot_write(error: &anyhow::Error) -> Status {
+    Status::resource_exhausted(format!("the scheduler cannot write to its disk: {error:#}"))
 }
 
 /// Wall time that never jumps, so that setting the system's clock times nothing out.
@@ -99,15 +104,17 @@ impl Driver {
         let Driver { config, segments, clock, mut events, mut epoch } = self;
         loop {
             let result = epoch.run(&mut events, clock, &shutdown).await;
+            if let Err(error) = &result {
+                epoch.replies.drain(..).for_each(|(_, reply)| reply(Err(&cannot_write(error))));
+            }
             tokio::task::spawn_blocking(|| epoch.end()).await?;
             let Err(mut error) = result else { return Ok(()) };
             epoch = loop {
                 tracing::error!("cannot commit, so all calls are refused until that is mended: {error:#}");
-                let refusal =
-                    Status::resource_exhausted(format!("the scheduler cannot write to its disk: {error:#}"));
+                let refusal = cannot_write(&error);
                 let refuse = async {
                     while let Some(event) = events.recv().await {
-                        event(Err(&refusal)).into_iter().for_each(|reply| reply());
+                        event(Err(&refusal)).into_iter().for_each(|reply| reply(Err(&refusal)));
                     }
                 };
                 if shutdown.run_until_cancelled(tokio::time::timeout(REOPEN_AFTER, refuse)).await.is_none() {
@@ -225,7 +232,7 @@ impl Epoch {
             _ = outlet.send(frame);
         }
         while let Some((_, reply)) = self.replies.pop_front_if(|(batch, _)| *batch <= self.committed) {
-            reply();
+            reply(Ok(()));
         }
     }
 

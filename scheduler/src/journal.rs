@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use gangway_common::{ExecutorId, JobId};
 use gangway_lifecycle::{Change, Record, StoredExecutor};
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use redb::backends::InMemoryBackend;
+use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, TableError};
 use serde::{Deserialize, Serialize};
 
 use crate::output::Chunk;
@@ -62,10 +63,19 @@ pub struct Journal {
 impl Journal {
     /// Changes nothing in a journal that it refuses.
     pub fn open(path: &Path) -> anyhow::Result<Journal> {
-        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(path) {
-            Err(DatabaseError::DatabaseAlreadyOpen) => bail!("another scheduler is using it"),
-            opened => opened?,
-        };
+        // Opening a database writes to it, and can repair it. So a copy in memory is tried first.
+        if path.try_exists()? {
+            let bytes = std::fs::read(path)?;
+            let checked =
+                std::panic::catch_unwind(|| checked_copy(bytes)).unwrap_or(Err(anyhow!("it cannot be read")));
+            Journal::read(
+                checked.context("it is damaged; restore the state folder from a backup, or move it away")?,
+            )?;
+        }
+        Journal::read(Database::builder().set_cache_size(CACHE_BYTES).create(path)?)
+    }
+
+    fn read(database: Database) -> anyhow::Result<Journal> {
         let mut journal = Journal { database, epoch: 1, last_job: JobId(0), commits: 0 };
         let counters = match journal.database.begin_read()?.open_table(COUNTERS) {
             Err(TableError::TableDoesNotExist(_)) => return Ok(journal),
@@ -149,4 +159,15 @@ impl Journal {
         }
         Ok(write.commit()?)
     }
+}
+
+fn checked_copy(bytes: Vec<u8>) -> anyhow::Result<Database> {
+    ensure!(!bytes.is_empty(), "it is empty");
+    let copy = InMemoryBackend::new();
+    copy.set_len(bytes.len() as u64)?;
+    copy.write(0, &bytes)?;
+    drop(bytes);
+    let mut database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(copy)?;
+    ensure!(database.check_integrity()?, "its checksums do not match");
+    Ok(database)
 }

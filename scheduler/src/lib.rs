@@ -10,9 +10,10 @@ mod journal;
 mod output;
 mod sessions;
 
+use std::fs::{File, TryLockError};
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +51,7 @@ pub struct Scheduler {
     credentials: Arc<Credentials>,
     driver: Driver,
     handle: Handle,
+    lock: File,
 }
 
 /// How long calls in flight get to finish once the scheduler has stopped.
@@ -60,14 +62,14 @@ impl Scheduler {
         let dir = config.state_dir.clone();
         let private = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir);
         private.with_context(|| format!("cannot make the state folder {}", dir.display()))?;
-        // First, since it takes the lock that keeps a second scheduler from touching anything.
+        let lock = lock(&dir).with_context(|| format!("cannot use the state folder {}", dir.display()))?;
         let (driver, handle) = Driver::open(config.clone())?;
         let listener = TcpListener::bind(&config.listen)
             .with_context(|| format!("cannot listen on {}", config.listen))?;
         let address = advertised(listener.local_addr()?, config.advertise);
         let credentials = Arc::new(Credentials::open(&dir, &address)?);
         tracing::info!(listen = %listener.local_addr()?, %address, state = %dir.display(), "scheduler started");
-        Ok(Scheduler { listener, credentials, driver, handle })
+        Ok(Scheduler { listener, credentials, driver, handle, lock })
     }
 
     /// The address in the access files.
@@ -77,7 +79,7 @@ impl Scheduler {
 
     /// Serves until `shutdown`, and commits what is left. Running tasks carry on without it.
     pub async fn serve(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Scheduler { listener, credentials, driver, handle } = self;
+        let Scheduler { listener, credentials, driver, handle, lock: _held } = self;
         let clients = RequireToken::of_clients(&credentials.client.token);
         let executors = RequireToken::of_executors(&credentials.executor.token);
         let api = SchedulerServer::new(Api::new(handle.clone(), driver.segments()))
@@ -105,6 +107,15 @@ impl Scheduler {
         server.abort();
         tracing::info!("scheduler stopped");
         result?
+    }
+}
+
+/// Keeps a second scheduler from touching anything.
+fn lock(dir: &Path) -> anyhow::Result<File> {
+    let file = File::options().append(true).create(true).open(dir.join("scheduler.lock"))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => anyhow::bail!("another scheduler is using it"),
+        locked => Ok(locked.map(|()| file)?),
     }
 }
 

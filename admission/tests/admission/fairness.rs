@@ -115,7 +115,8 @@ fn a_small_job_does_not_wait_for_a_million_task_sweep() {
 #[test]
 fn large_jobs_share_evenly_whatever_their_sizes_and_task_lengths() {
     let mut cluster = Cluster::new().executors(3, 4);
-    let jobs = [(1_000_000, 1), (500, 7), (3000, 3)].map(|(tasks, run)| cluster.submit(blocking(tasks).seconds(run)));
+    let jobs = [(1_000_000, 1), (500, 7), (3000, 3)]
+        .map(|(tasks, run)| cluster.submit(blocking(tasks).seconds(run)));
     cluster.advance(seconds(30));
     assert_eq!(jobs.map(|job| cluster.running(job)), [4; 3]);
 }

@@ -1,7 +1,7 @@
 //! Files in the work folder, each counted against its job's quota and deleted when it is dropped.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use gangway_common::protocol::{Failure, Outcome};
 use tempfile::{NamedTempFile, TempPath};
+use tokio::task::spawn_blocking;
 
 use crate::work_dir::WorkDir;
 
@@ -36,7 +37,7 @@ pub fn disk_failure(error: io::Error) -> Outcome {
 pub struct ScratchFile {
     disk: Arc<Disk>,
     path: Option<TempPath>,
-    file: Option<File>,
+    file: Option<Arc<File>>,
     len: u64,
 }
 
@@ -49,7 +50,7 @@ impl ScratchFile {
         self.len
     }
 
-    pub fn append(&mut self, data: &[u8]) -> io::Result<Range<u64>> {
+    pub async fn append(&mut self, data: Bytes) -> io::Result<Range<u64>> {
         let (start, bytes, quota) = (self.len, data.len() as u64, self.disk.work_dir.disk_quota);
         self.len += bytes;
         if self.disk.used.fetch_add(bytes, Ordering::Relaxed) + bytes > quota {
@@ -58,15 +59,17 @@ impl ScratchFile {
                 ByteSize(quota)
             )));
         }
-        let file = match &mut self.file {
+        let file = match self.file.clone() {
             Some(file) => file,
             None => {
-                let (file, path) = NamedTempFile::new_in(&self.disk.work_dir.exchange)?.into_parts();
+                let work_dir = self.disk.work_dir.clone();
+                let created = spawn_blocking(move || NamedTempFile::new_in(&work_dir.exchange));
+                let (file, path) = created.await??.into_parts();
                 self.path = Some(path);
-                self.file.insert(file)
+                self.file.insert(Arc::new(file)).clone()
             }
         };
-        file.write_all(data)?;
+        spawn_blocking(move || file.write_all_at(&data, start)).await??;
         Ok(start..self.len)
     }
 
@@ -76,11 +79,10 @@ impl ScratchFile {
         self.file = None;
     }
 
-    pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        match &self.file {
-            Some(file) => read_range(file, range),
-            None => read_range(&self.open()?, range),
-        }
+    /// Only before it is closed.
+    pub async fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let file = self.file.clone().ok_or(io::ErrorKind::NotFound)?;
+        spawn_blocking(move || read_range(&file, range)).await?
     }
 
     pub fn open(&self) -> io::Result<File> {

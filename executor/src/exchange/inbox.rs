@@ -10,7 +10,6 @@ use gangway_common::protocol::{GangLayout, Outcome};
 use gangway_common::{AttemptId, StageId, TaskId};
 use gangway_proto::executor::{Channel, Delivery};
 use tokio::sync::mpsc;
-use tokio::task::block_in_place;
 
 use super::Exchange;
 use super::files::{Disk, ScratchFile, disk_failure};
@@ -157,7 +156,7 @@ impl Inbox {
     /// `None` only once every writer has succeeded. After a writer's failure this never returns.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Outcome> {
         loop {
-            if let Some(data) = self.next_spilled().map_err(disk_failure)? {
+            if let Some(data) = self.next_spilled().await.map_err(disk_failure)? {
                 return Ok(Some(data));
             }
             if self.writers == 0 {
@@ -176,20 +175,20 @@ impl Inbox {
                     let fresh =
                         || Spill { file: ScratchFile::new(self.disk.clone()), queues: BTreeMap::new() };
                     let spill = self.spill.get_or_insert_with(fresh);
-                    let range = block_in_place(|| spill.file.append(&data)).map_err(disk_failure)?;
+                    let range = spill.file.append(data).await.map_err(disk_failure)?;
                     spill.queues.entry(source).or_default().push_back((range, partial));
                 }
             }
         }
     }
 
-    fn next_spilled(&mut self) -> std::io::Result<Option<Bytes>> {
+    async fn next_spilled(&mut self) -> std::io::Result<Option<Bytes>> {
         let Some(spill) = &mut self.spill else { return Ok(None) };
         let Some(source) = self.owner.or(spill.queues.keys().next().copied()) else { return Ok(None) };
         let Some((range, partial)) = spill.queues.get_mut(&source).and_then(VecDeque::pop_front) else {
             return Ok(None);
         };
-        let data = block_in_place(|| spill.file.read(range))?;
+        let data = spill.file.read(range).await?;
         if spill.queues[&source].is_empty() {
             spill.queues.remove(&source);
         }

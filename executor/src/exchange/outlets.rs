@@ -8,7 +8,6 @@ use gangway_common::plan::Plan;
 use gangway_common::protocol::{GangLayout, Outcome};
 use gangway_common::{ExecutorId, TaskAttempt};
 use gangway_proto::executor::{Channel, Delivery, Piece};
-use tokio::task::block_in_place;
 
 use super::Exchange;
 use super::files::disk_failure;
@@ -96,7 +95,7 @@ impl Outlets {
                 Sink::Pipelined { links, .. } => all_links.extend(links.values_mut()),
                 Sink::Materialized(run) => {
                     materialized = true;
-                    block_in_place(|| run.flush(&mut self.stored)).map_err(disk_failure)?;
+                    run.flush(&mut self.stored).await.map_err(disk_failure)?;
                 }
             }
         }
@@ -125,12 +124,12 @@ impl Sink {
 
     async fn drain(&mut self, router: &mut Router, stored: &mut Stored) -> Result<(), Outcome> {
         loop {
-            let pieces = router.next_pieces().map_err(disk_failure)?;
+            let pieces = router.next_pieces().await.map_err(disk_failure)?;
             match self {
                 _ if pieces.is_empty() => return Ok(()),
                 Sink::Materialized(run) => {
                     if run.add(pieces) {
-                        block_in_place(|| run.flush(stored)).map_err(disk_failure)?;
+                        run.flush(stored).await.map_err(disk_failure)?;
                     }
                 }
                 Sink::Pipelined { executors, links } => {

@@ -1,19 +1,18 @@
 //! The other executors, with one connection to each.
 
-use std::sync::OnceLock;
-
 use dashmap::DashMap;
 use gangway_common::ExecutorId;
 use gangway_proto::access::Access;
 use gangway_proto::executor::exchange_client::ExchangeClient;
 use gangway_proto::transport::{self, Connection, MESSAGE_BYTES};
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 #[derive(Default)]
 pub struct Peers {
     /// This executor's id, its address and what it shows to peers, once it has registered.
-    own: OnceLock<(ExecutorId, String, Access)>,
+    own: RwLock<Option<(ExecutorId, String, Access)>>,
     known: DashMap<ExecutorId, Known>,
 }
 
@@ -31,11 +30,12 @@ pub struct Peer {
 
 impl Peers {
     pub(super) fn set_own(&self, id: ExecutorId, address: String, access: Access) {
-        self.own.get_or_init(|| (id, address, access));
+        *self.own.write() = Some((id, address, access));
+        self.known.iter_mut().for_each(|mut known| known.peer = None);
     }
 
     pub(super) fn own_id(&self) -> ExecutorId {
-        self.own.get().map(|&(id, ..)| id).unwrap_or_default()
+        self.own.read().as_ref().map(|&(id, ..)| id).unwrap_or_default()
     }
 
     pub fn add(&self, id: ExecutorId, address: String) {
@@ -48,13 +48,15 @@ impl Peers {
     }
 
     pub fn host(&self, id: ExecutorId) -> String {
-        let own = self.own.get().filter(|(own, ..)| *own == id).map(|(_, address, _)| address.clone());
+        let own =
+            self.own.read().as_ref().filter(|(own, ..)| *own == id).map(|(_, address, _)| address.clone());
         let address = own.or_else(|| self.known.get(&id).map(|known| known.address.clone()));
         transport::host(&address.unwrap_or_default()).to_owned()
     }
 
     pub(super) fn get(&self, id: ExecutorId) -> Result<Peer, String> {
-        let (Some(mut known), Some((_, _, access))) = (self.known.get_mut(&id), self.own.get()) else {
+        let own = self.own.read();
+        let (Some(mut known), Some((_, _, access))) = (self.known.get_mut(&id), &*own) else {
             return Err("the executor at the other end has gone".into());
         };
         if let Some(peer) = &known.peer {

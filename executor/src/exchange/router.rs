@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use gangway_common::plan::{Edge, Partition};
 use gangway_proto::executor::Piece;
-use tokio::task::block_in_place;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::files::{Disk, ScratchFile};
@@ -77,10 +76,10 @@ impl Router {
         self.frames.reverse();
     }
 
-    pub fn next_pieces(&mut self) -> io::Result<Vec<Piece>> {
+    pub async fn next_pieces(&mut self) -> io::Result<Vec<Piece>> {
         let mut pieces = Vec::new();
         loop {
-            if let Some(piece) = self.replay()? {
+            if let Some(piece) = self.replay().await? {
                 pieces.push(piece);
                 return Ok(pieces);
             }
@@ -100,7 +99,7 @@ impl Router {
                 }
                 (Some(Frame::Part { data, last }), Rule::Hash) => {
                     self.empty_buckets(&mut pieces);
-                    self.hold(&data, last)?;
+                    self.hold(data, last).await?;
                 }
             }
         }
@@ -139,7 +138,7 @@ impl Router {
         }
     }
 
-    fn hold(&mut self, data: &[u8], last: bool) -> io::Result<()> {
+    async fn hold(&mut self, data: Bytes, last: bool) -> io::Result<()> {
         let readers = self.partitions();
         let fresh = || {
             Box::new(LongRecord {
@@ -151,15 +150,15 @@ impl Router {
         let long = self.long.get_or_insert_with(fresh);
         long.hash.update(&data[..data.len() - usize::from(last && self.delimiter.is_some())]);
         long.replay = last.then(|| (reader_of(long.hash.digest(), readers), 0));
-        block_in_place(|| long.file.append(data)).map(drop)
+        long.file.append(data).await.map(drop)
     }
 
-    fn replay(&mut self) -> io::Result<Option<Piece>> {
+    async fn replay(&mut self) -> io::Result<Option<Piece>> {
         let Some(LongRecord { file, replay: Some((reader, start)), .. }) = self.long.as_deref_mut() else {
             return Ok(None);
         };
         let end = file.len().min(*start + REPLAY_BYTES);
-        let data = block_in_place(|| file.read(std::mem::replace(start, end)..end))?;
+        let data = file.read(std::mem::replace(start, end)..end).await?;
         let piece = Piece { reader: Some(*reader), data, partial: end < file.len() };
         self.long.take_if(|_| !piece.partial);
         Ok(Some(piece))

@@ -96,7 +96,7 @@ impl RunWriter {
         self.bytes >= RUN_BYTES
     }
 
-    pub fn flush(&mut self, stored: &mut Stored) -> io::Result<()> {
+    pub async fn flush(&mut self, stored: &mut Stored) -> io::Result<()> {
         if self.pieces.is_empty() {
             return Ok(());
         }
@@ -111,7 +111,7 @@ impl RunWriter {
             run.extend(bound.to_le_bytes());
         }
         self.pieces.drain(..).for_each(|piece| run.extend_from_slice(&piece.data));
-        let offset = stored.file.append(&run)?.start;
+        let offset = stored.file.append(run.into()).await?.start;
         stored.runs.push(Run { outlet: self.outlet, partitions: self.partitions, offset });
         Ok(())
     }

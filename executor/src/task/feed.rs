@@ -1,10 +1,11 @@
 //! Feeds a task's stdin: its cut of `input`, then materialized edges in order, then pipelined ones.
 
+use std::io;
+
 use gangway_common::plan::Partition;
 use gangway_common::protocol::{Failure, Outcome};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
-use tokio::task::block_in_place;
 
 use super::Task;
 use crate::exchange::{Fetch, Inbox};
@@ -56,8 +57,12 @@ impl Task {
             let unreadable = |error| {
                 Outcome::Failed(Failure::Other(format!("cannot read {}: {error}", path_of(file).display())))
             };
-            let mut cut = block_in_place(|| Cut::open(file, starts, stage.records)).map_err(unreadable)?;
-            while let Some(block) = block_in_place(|| cut.next_block()).map_err(unreadable)? {
+            let (expected, records) = (file.clone(), stage.records);
+            let mut cut = off_loop(move || Cut::open(expected, starts, records)).await.map_err(unreadable)?;
+            while let Some((block, rest)) =
+                off_loop(move || Ok(cut.next_block()?.map(|block| (block, cut)))).await.map_err(unreadable)?
+            {
+                cut = rest;
                 stdin.write(&block).await?;
             }
         }
@@ -99,4 +104,8 @@ impl Task {
         }
         Ok(())
     }
+}
+
+async fn off_loop<T: Send + 'static>(read: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(read).await?
 }

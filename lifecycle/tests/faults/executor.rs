@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gangway_common::plan::Plan;
-use gangway_common::protocol::{GangLayout, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report};
+use gangway_common::protocol::{
+    GangLayout, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report,
+};
 use gangway_common::{AttemptId, ExecutorId, JobId, Resources, StageId, TaskAttempt, Time};
 
 use crate::scheduler::{Down, TIMEOUT, Up};
@@ -43,16 +45,29 @@ impl Executor {
         (self.sent, self.said_hello) = (None, now);
         let (name, capacity) = (name.to_string(), Resources::vcores(VCORES));
         let registration = Registration { home: name.clone(), name, address: String::new(), capacity };
-        let ended = (self.committed + 1..).zip(&self.reports).filter_map(|(number, (_, held))| Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? }));
+        let ended = (self.committed + 1..).zip(&self.reports).filter_map(|(number, (_, held))| {
+            Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? })
+        });
         let attempts = self.tasks.iter().map(|(&id, task)| task.held(id)).chain(ended).collect();
-        Up::Hello(Hello { registration, id: self.id, jobs: self.plans.keys().copied().collect(), leaving: false, attempts })
+        Up::Hello(Hello {
+            registration,
+            id: self.id,
+            jobs: self.plans.keys().copied().collect(),
+            leaving: false,
+            attempts,
+        })
     }
 
     /// What it has to say in this step.
     pub fn speak(&mut self, now: Time) -> Vec<Up> {
-        let Some(sent) = self.sent.as_mut().map(|sent| std::mem::replace(sent, self.reports.len())) else { return Vec::new() };
+        let Some(sent) = self.sent.as_mut().map(|sent| std::mem::replace(sent, self.reports.len())) else {
+            return Vec::new();
+        };
         let reports = (self.committed + 1..).zip(&self.reports).skip(sent);
-        reports.map(|(number, (report, _))| Up::Report(number, report.clone())).chain([Up::Heartbeat(now)]).collect()
+        reports
+            .map(|(number, (report, _))| Up::Report(number, report.clone()))
+            .chain([Up::Heartbeat(now)])
+            .collect()
     }
 
     pub fn hear(&mut self, message: Down) {
@@ -78,20 +93,31 @@ impl Executor {
         match order {
             Order::Job { job, plan } => _ = self.plans.insert(job, plan),
             Order::Peer { .. } | Order::PeerGone(_) | Order::Input { .. } => {}
-            Order::ResolveInput { job, stage } => self.report(Report::InputResolved { job, stage, files: Ok([].into()) }),
+            Order::ResolveInput { job, stage } => {
+                self.report(Report::InputResolved { job, stage, files: Ok([].into()) })
+            }
             Order::Outputs { job, stage, locations } => _ = self.outputs.insert((job, stage), locations),
             Order::Launch(launch) => self.add(launch.id, launch.number, None, &launch.forwarded),
             Order::Prepare(layout) => {
                 let (here, GangLayout { job, attempt, number, .. }) = (self.id, &*layout);
                 for (task, _) in layout.members().filter(|&(_, executor)| Some(executor) == here) {
-                    self.add(TaskAttempt { job: *job, attempt: *attempt, task }, *number, Some(layout.clone()), &[]);
+                    self.add(
+                        TaskAttempt { job: *job, attempt: *attempt, task },
+                        *number,
+                        Some(layout.clone()),
+                        &[],
+                    );
                 }
                 self.report(Report::Accepted { job: *job, attempt: *attempt, ports: Vec::new() });
             }
-            Order::Start { attempt, .. } | Order::Resume { attempt } => self.each(attempt, |task| task.state = HeldState::Running),
+            Order::Start { attempt, .. } | Order::Resume { attempt } => {
+                self.each(attempt, |task| task.state = HeldState::Running)
+            }
             Order::Pause { attempt } => self.each(attempt, |task| task.state = HeldState::Paused),
             Order::Stop { attempt } => self.each(attempt, |task| task.stopping = true),
-            Order::Release { job, stage } => self.files.retain(|id, _| (id.job, id.task.stage) != (job, stage)),
+            Order::Release { job, stage } => {
+                self.files.retain(|id, _| (id.job, id.task.stage) != (job, stage))
+            }
             Order::Forget { job } => {
                 self.plans.remove(&job);
                 self.outputs.retain(|&(kept, _), _| kept != job);
@@ -104,14 +130,23 @@ impl Executor {
         self.tasks.iter_mut().filter(|(id, _)| id.attempt == attempt).for_each(|(_, task)| edit(task));
     }
 
-    fn add(&mut self, id: TaskAttempt, number: u32, layout: Option<Arc<GangLayout>>, forwarded: &[(StageId, Location)]) {
+    fn add(
+        &mut self,
+        id: TaskAttempt,
+        number: u32,
+        layout: Option<Arc<GangLayout>>,
+        forwarded: &[(StageId, Location)],
+    ) {
         let (plan, mut sources) = (&self.plans[&id.job], BTreeMap::new());
         for edge in &plan[id.task.stage].from {
             if layout.as_ref().is_none_or(|layout| layout.executors_of(edge.writer).is_none()) {
                 for index in edge.peers(id.task.index, plan[edge.writer].tasks) {
                     let forwarded = forwarded.iter().find(|(writer, _)| *writer == edge.writer);
                     let listed = || self.outputs[&(id.job, edge.writer)][index as usize];
-                    sources.insert((edge.writer, index), forwarded.map_or_else(listed, |&(_, location)| location));
+                    sources.insert(
+                        (edge.writer, index),
+                        forwarded.map_or_else(listed, |&(_, location)| location),
+                    );
                 }
             }
         }
@@ -139,6 +174,12 @@ impl Executor {
 
 impl Task {
     fn held(&self, id: TaskAttempt) -> HeldAttempt {
-        HeldAttempt { id, number: self.number, gang: self.layout.is_some(), ran: Duration::ZERO, state: self.state }
+        HeldAttempt {
+            id,
+            number: self.number,
+            gang: self.layout.is_some(),
+            ran: Duration::ZERO,
+            state: self.state,
+        }
     }
 }

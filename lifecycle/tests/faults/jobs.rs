@@ -15,13 +15,24 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
         let mode = ["blocking", "blocking", "pipelined"].choose(rng).unwrap();
         let on_failure = ["stop", "continue"].choose(rng).unwrap();
         let fallback = if rng.random_ratio(1, 4) { "1s" } else { "null" };
-        let mut text = format!("mode: {mode}\non_failure: {on_failure}\nfallback_after: {fallback}\nstages:\n");
+        let mut text =
+            format!("mode: {mode}\non_failure: {on_failure}\nfallback_after: {fallback}\nstages:\n");
         for index in 0..rng.random_range(1..=5) {
-            let run = if gentle { "steady" } else { ["steady", "steady", "varying", "varying", "flaky"].choose(rng).unwrap() };
+            let run = if gentle {
+                "steady"
+            } else {
+                ["steady", "steady", "varying", "varying", "flaky"].choose(rng).unwrap()
+            };
             let mut from = Vec::new();
-            for writer in (0..index).filter(|writer| rng.random_ratio(if writer + 1 == index { 7 } else { 2 }, 8)).collect::<Vec<_>>() {
+            for writer in (0..index)
+                .filter(|writer| rng.random_ratio(if writer + 1 == index { 7 } else { 2 }, 8))
+                .collect::<Vec<_>>()
+            {
                 let partition = ["hash", "hash", "forward"].choose(rng).unwrap();
-                from.push(format!("{{stage: s{writer}, partition: {partition}, materialize: {}}}", rng.random_ratio(1, 3)));
+                from.push(format!(
+                    "{{stage: s{writer}, partition: {partition}, materialize: {}}}",
+                    rng.random_ratio(1, 3)
+                ));
             }
             let after = if index > 0 && rng.random_ratio(1, 8) { "s0" } else { "null" };
             let input = if from.is_empty() && rng.random() { "data" } else { "null" };

@@ -49,7 +49,11 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn start(journal: &mut Journal, now: Time) -> Scheduler {
-        let mut settings = Settings { executor_timeout: TIMEOUT, accept_timeout: Duration::from_secs(1), ..Settings::default() };
+        let mut settings = Settings {
+            executor_timeout: TIMEOUT,
+            accept_timeout: Duration::from_secs(1),
+            ..Settings::default()
+        };
         settings.admission.starvation_threshold = Duration::from_millis(400);
         journal.epoch += 1;
         let mut cluster = Cluster::new(settings, journal.epoch, now);
@@ -61,7 +65,14 @@ impl Scheduler {
         }
         cluster.resume(JobId(0));
         let (changes, reports) = (Vec::new(), Vec::new());
-        Scheduler { cluster, sessions: BTreeMap::new(), changes, reports, held: false, outgoing: VecDeque::new() }
+        Scheduler {
+            cluster,
+            sessions: BTreeMap::new(),
+            changes,
+            reports,
+            held: false,
+            outgoing: VecDeque::new(),
+        }
     }
 
     fn executor_on(&self, link: Link) -> Option<ExecutorId> {
@@ -71,7 +82,8 @@ impl Scheduler {
     pub fn receive(&mut self, link: Link, message: Up) {
         if let Up::Hello(hello) = message {
             self.collect();
-            let answer = self.cluster.hello(hello).inspect(|welcome| _ = self.sessions.insert(welcome.id, link));
+            let answer =
+                self.cluster.hello(hello).inspect(|welcome| _ = self.sessions.insert(welcome.id, link));
             self.outgoing.push_back((link, answer.map_or(Down::GivenUp, Down::Welcome)));
             self.held = true;
         } else if let Some(id) = self.executor_on(link) {
@@ -118,7 +130,9 @@ impl Scheduler {
         self.collect();
         for change in self.changes.drain(..) {
             match change {
-                Change::Job(job, record) => journal.records.push((job, postcard::to_stdvec(&record).unwrap())),
+                Change::Job(job, record) => {
+                    journal.records.push((job, postcard::to_stdvec(&record).unwrap()))
+                }
                 Change::JobRemoved(job) => journal.records.retain(|&(kept, _)| kept != job),
                 Change::Executor(id, stored) => _ = journal.executors.insert(id, stored),
                 Change::ExecutorRemoved(id) => _ = journal.executors.remove(&id),

@@ -74,8 +74,10 @@ impl World {
             self.step(true);
         }
         let is_idle = |world: &World| {
-            let finished = |scheduler: &Scheduler| scheduler.cluster.jobs(JobId(0)).all(|job| job.finished_at.is_some());
-            let empty = |machine: &Machine| machine.executor.tasks.is_empty() && machine.executor.plans.is_empty();
+            let finished =
+                |scheduler: &Scheduler| scheduler.cluster.jobs(JobId(0)).all(|job| job.finished_at.is_some());
+            let empty =
+                |machine: &Machine| machine.executor.tasks.is_empty() && machine.executor.plans.is_empty();
             world.scheduler.as_ref().is_some_and(finished) && world.machines.iter().all(empty)
         };
         for _ in 0..HEALING_STEPS {
@@ -85,7 +87,10 @@ impl World {
             self.step(false);
         }
         let cluster = &self.scheduler.as_ref().unwrap().cluster;
-        panic!("stuck: {:?}", cluster.jobs(JobId(0)).map(|job| (job.id, job.state(), cluster.why(job))).collect::<Vec<_>>());
+        panic!(
+            "stuck: {:?}",
+            cluster.jobs(JobId(0)).map(|job| (job.id, job.state(), cluster.why(job))).collect::<Vec<_>>()
+        );
     }
 
     fn chance(&mut self, one_in: u32) -> bool {
@@ -118,7 +123,10 @@ impl World {
         self.now = self.now + STEP;
         if self.scheduler.is_none() && self.chance(8) {
             let scheduler = self.scheduler.insert(Scheduler::start(&mut self.journal, self.now));
-            assert!(self.acknowledged.iter().all(|&job| scheduler.cluster.job(job).is_some()), "a job was lost");
+            assert!(
+                self.acknowledged.iter().all(|&job| scheduler.cluster.job(job).is_some()),
+                "a job was lost"
+            );
         }
         if let Some(mut scheduler) = self.scheduler.take() {
             scheduler.cluster.set_time(self.now);
@@ -131,7 +139,11 @@ impl World {
             }
             for (link, message) in scheduler.step() {
                 let mut links = self.machines.iter_mut().filter_map(|machine| machine.link.as_mut());
-                links.find(|live| live.id == link).into_iter().zip([message]).for_each(|(live, message)| live.down.push_back(message));
+                links
+                    .find(|live| live.id == link)
+                    .into_iter()
+                    .zip([message])
+                    .for_each(|(live, message)| live.down.push_back(message));
             }
             self.scheduler = Some(scheduler);
         }
@@ -143,7 +155,8 @@ impl World {
     fn be_a_client(&mut self, scheduler: &mut Scheduler) {
         let (cluster, id) = (&mut scheduler.cluster, JobId(self.rng.random_range(1..12)));
         if self.chance(20) {
-            self.acknowledged.insert(cluster.submit(random_plan(&mut self.rng, self.gentle), String::new()).unwrap());
+            self.acknowledged
+                .insert(cluster.submit(random_plan(&mut self.rng, self.gentle), String::new()).unwrap());
         } else if !self.gentle && self.chance(60) {
             cluster.cancel(id);
         } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
@@ -151,9 +164,13 @@ impl World {
             self.delivered.retain(|&(job, _), _| job != id);
         } else if let Some(job) = cluster.job(id).filter(|_| self.rng.random_ratio(1, 3)) {
             let finals = job.plan.stage_ids().filter(|&stage| job.plan[stage].is_final());
-            let tasks = finals.flat_map(|stage| (0..job.plan[stage].tasks).map(move |index| TaskId { stage, index }));
-            let ready = tasks.take_while(|task| job[task.stage].task(task.index).state == TaskState::Succeeded);
-            let attempts: Vec<_> = ready.map(|task| TaskAttempt { job: id, attempt: job[task.stage].task(task.index).attempt, task }).collect();
+            let tasks =
+                finals.flat_map(|stage| (0..job.plan[stage].tasks).map(move |index| TaskId { stage, index }));
+            let ready =
+                tasks.take_while(|task| job[task.stage].task(task.index).state == TaskState::Succeeded);
+            let attempts: Vec<_> = ready
+                .map(|task| TaskAttempt { job: id, attempt: job[task.stage].task(task.index).attempt, task })
+                .collect();
             for attempt in attempts {
                 self.delivered.entry((id, attempt.task)).or_insert(self.made[&attempt].value);
                 cluster.mark_delivered(id, TaskId { index: attempt.task.index + 1, ..attempt.task });
@@ -196,8 +213,12 @@ impl World {
             if active && !std::mem::replace(&mut task.has_run, true) {
                 let runs = self.runs.entry((id.job, id.task)).or_default();
                 *runs += 1;
-                let may_repeat = !self.gentle && executor.plans[&id.job][id.task.stage].rerun || self.retried.contains(&id.job);
-                assert!(*runs == 1 || may_repeat || task.layout.is_some() && !self.gentle, "{id:?} ran twice");
+                let may_repeat = !self.gentle && executor.plans[&id.job][id.task.stage].rerun
+                    || self.retried.contains(&id.job);
+                assert!(
+                    *runs == 1 || may_repeat || task.layout.is_some() && !self.gentle,
+                    "{id:?} ran twice"
+                );
             }
             let stopping = task.stopping;
             let outcome = match self.chance(4) {
@@ -214,16 +235,27 @@ impl World {
         let executor = &self.machines[machine].executor;
         let (plan, task, mut inputs) = (executor.plans[&id.job].clone(), &executor.tasks[&id], Vec::new());
         for edge in &plan[id.task.stage].from {
-            for writer in edge.peers(id.task.index, plan[edge.writer].tasks).map(|index| TaskId { stage: edge.writer, index }) {
+            for writer in edge
+                .peers(id.task.index, plan[edge.writer].tasks)
+                .map(|index| TaskId { stage: edge.writer, index })
+            {
                 let Some(source) = task.sources.get(&(writer.stage, writer.index)) else {
                     inputs.push((writer, self.made.get(&TaskAttempt { task: writer, ..id })?.value));
                     continue;
                 };
-                let holder = self.machines.iter().find(|holder| holder.executor.id == Some(source.executor) && self.now >= holder.cut_until);
+                let holder = self.machines.iter().find(|holder| {
+                    holder.executor.id == Some(source.executor) && self.now >= holder.cut_until
+                });
                 let file = TaskAttempt { job: id.job, attempt: source.attempt, task: writer };
                 match holder.and_then(|holder| holder.executor.files.get(&file)) {
                     Some(&value) => inputs.push((writer, value)),
-                    None => return Some(Outcome::InputLost { stage: writer.stage, holder: source.executor, cause: String::new() }),
+                    None => {
+                        return Some(Outcome::InputLost {
+                            stage: writer.stage,
+                            holder: source.executor,
+                            cause: String::new(),
+                        });
+                    }
                 }
             }
         }
@@ -245,8 +277,12 @@ impl World {
             for (&id, task) in executor.tasks.iter().filter(|&(&id, _)| executor.is_active(id, self.now)) {
                 // A task with `rerun: false` is never stopped, so only a user's retry can double it.
                 let retried_once_only = self.retried.contains(&id.job) && self.now >= executor.lease;
-                assert!(retried_once_only || running.insert((id.job, id.task)), "two attempts of {id:?} run at once");
-                slots.extend((task.layout.is_none() || !task.stopping).then_some((id.attempt, id.task.index)));
+                assert!(
+                    retried_once_only || running.insert((id.job, id.task)),
+                    "two attempts of {id:?} run at once"
+                );
+                slots
+                    .extend((task.layout.is_none() || !task.stopping).then_some((id.attempt, id.task.index)));
             }
             assert!(slots.len() <= VCORES as usize, "an executor is overcommitted: {slots:?}");
         }
@@ -255,12 +291,23 @@ impl World {
     /// In a job that succeeded, every task has read exactly what the counted attempts of its writers wrote.
     fn check_results(&self) -> (usize, usize) {
         let cluster = &self.scheduler.as_ref().unwrap().cluster;
-        let succeeded: Vec<_> = cluster.jobs(JobId(0)).filter(|job| job.state() == JobState::Succeeded).collect();
+        let succeeded: Vec<_> =
+            cluster.jobs(JobId(0)).filter(|job| job.state() == JobState::Succeeded).collect();
         for job in &succeeded {
-            let made = |task: TaskId| &self.made[&TaskAttempt { job: job.id, attempt: job[task.stage].task(task.index).attempt, task }];
+            let made = |task: TaskId| {
+                &self.made
+                    [&TaskAttempt { job: job.id, attempt: job[task.stage].task(task.index).attempt, task }]
+            };
             for task in job.started_tasks(TaskId::FIRST) {
-                assert!(made(task).inputs.iter().all(|&(writer, value)| made(writer).value == value), "job {}: {task:?} read stale input", job.id);
-                assert!(self.delivered.get(&(job.id, task)).is_none_or(|&value| value == made(task).value), "delivered output changed");
+                assert!(
+                    made(task).inputs.iter().all(|&(writer, value)| made(writer).value == value),
+                    "job {}: {task:?} read stale input",
+                    job.id
+                );
+                assert!(
+                    self.delivered.get(&(job.id, task)).is_none_or(|&value| value == made(task).value),
+                    "delivered output changed"
+                );
             }
         }
         assert!(!self.gentle || succeeded.len() == self.acknowledged.len(), "a restart made a job fail");

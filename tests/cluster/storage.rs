@@ -1,0 +1,126 @@
+//! The scheduler's state folder.
+
+use std::fs;
+
+use redb::{Database, TableDefinition};
+use rustix::process::Signal;
+
+use crate::harness::{Cluster, Process, Ran, SCHEDULER, until};
+
+const JOURNAL: &str = "state/journal.redb";
+
+fn stopped_with_a_job() -> Cluster {
+    let mut cluster = Cluster::new(&[1], &[]);
+    cluster.gangway(&["run", "--", "echo", "kept"]).ok();
+    let mut scheduler = cluster.scheduler.take().unwrap();
+    scheduler.signal(Signal::TERM);
+    scheduler.exit_code();
+    cluster
+}
+
+#[test]
+fn a_second_scheduler_on_the_same_folder_is_refused() {
+    let cluster = Cluster::new(&[], &[]);
+    let before = cluster.read("state/client.access");
+    let second =
+        Ran::of(cluster.command(SCHEDULER).args(["--state-dir", "state", "--listen", "127.0.0.1:0"]));
+    second.fails_with("another scheduler is using it");
+    assert_eq!(cluster.read("state/client.access"), before);
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_whole() {
+    let mut cluster = stopped_with_a_job();
+    let set_format = |cluster: &Cluster, format: u64| {
+        let database = Database::open(cluster.path(JOURNAL)).unwrap();
+        let write = database.begin_write().unwrap();
+        write
+            .open_table(TableDefinition::<&str, u64>::new("counters"))
+            .unwrap()
+            .insert("format", format)
+            .unwrap();
+        write.commit().unwrap();
+    };
+    set_format(&cluster, 99);
+    let before = fs::read(cluster.path(JOURNAL)).unwrap();
+    Ran::of(&mut cluster.scheduler_command()).fails_with("a newer Gangway wrote it, in format 99");
+    assert!(fs::read(cluster.path(JOURNAL)).unwrap() == before);
+    set_format(&cluster, 1);
+    cluster.start_scheduler();
+    assert_eq!(cluster.gangway(&["output", "1"]).ok(), "kept\n");
+}
+
+#[test]
+fn a_damaged_journal_is_refused_and_not_overwritten() {
+    let cluster = stopped_with_a_job();
+    let whole = fs::read(cluster.path(JOURNAL)).unwrap();
+    let mut flipped = whole.clone();
+    for at in 0..whole.len() - 4 {
+        if &whole[at..at + 4] == b"kept" {
+            flipped[at] = b'w';
+        }
+    }
+    let scrambled = [&whole[..4096], &vec![0xa5; whole.len() - 4096]].concat();
+    for damaged in
+        [b"not a journal".repeat(500), whole[..whole.len() / 3].to_vec(), scrambled, flipped, Vec::new()]
+    {
+        cluster.write(JOURNAL, &damaged);
+        let mut scheduler = Process::start(
+            cluster.scheduler_command().stderr(fs::File::create(cluster.path("refusal")).unwrap()),
+        );
+        assert_eq!(scheduler.exit_code(), Some(1), "{}", cluster.read("refusal"));
+        assert!(cluster.read("refusal").contains("is damaged"), "{}", cluster.read("refusal"));
+        assert!(fs::read(cluster.path(JOURNAL)).unwrap() == damaged);
+        assert_eq!(fs::read_dir(cluster.path("state/output")).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn when_the_journal_cannot_grow_submissions_are_refused_and_nothing_acknowledged_is_lost() {
+    let mut cluster = Cluster::new(&[], &[]);
+    let address = cluster.access("client").address;
+    let limited =
+        format!("trap '' XFSZ; ulimit -f 3000; exec {SCHEDULER} --state-dir state --listen {address}");
+    cluster.scheduler = None;
+    cluster.scheduler =
+        Some(Process::start(cluster.command("bash").args(["-c", &limited]).stderr(cluster.log("scheduler"))));
+    until("the scheduler answers", || cluster.gangway(&["jobs"]).code == Some(0));
+    cluster.write("big.yaml", format!("stages: [{{name: a, run: echo {}}}]", "x".repeat(100_000)));
+    let mut acknowledged = 0;
+    let refusal = loop {
+        match cluster.gangway(&["submit", "big.yaml"]) {
+            Ran { code: Some(0), .. } => acknowledged += 1,
+            refusal => break refusal,
+        }
+    };
+    refusal.fails_with("cannot write to its disk");
+    cluster.start_scheduler();
+    assert!(acknowledged > 0 && cluster.json(&["jobs"]).as_array().unwrap().len() >= acknowledged);
+}
+
+#[test]
+fn expired_jobs_go_with_their_output_and_their_ids_are_not_used_again() {
+    let mut cluster = Cluster::new(&[1], &["--retention", "1s"]);
+    cluster.gangway(&["run", "--", "echo", "x"]).ok();
+    until("its output is deleted", || fs::read_dir(cluster.path("state/output")).unwrap().count() == 0);
+    cluster.start_scheduler();
+    cluster.gangway(&["output", "1"]).fails_with("job 1 is no longer kept");
+    assert_eq!(cluster.submit_script("", "true"), "2");
+}
+
+#[test]
+fn deleting_credentials_rotates_them_and_executors_follow() {
+    let mut cluster = Cluster::new(&[1, 1], &[]);
+    let old = cluster.read("state/client.access");
+    cluster.scheduler = None;
+    ["client.access", "executor.access", "ca.key"]
+        .iter()
+        .for_each(|file| fs::remove_file(cluster.path("state").join(file)).unwrap());
+    cluster.start_scheduler();
+    cluster.write("old.access", old);
+    cluster.gangway(&["--access", "old.access", "jobs"]).fails_with("certificate");
+    cluster.start_executor("e2", 1, &[]);
+    let across =
+        "mode: pipelined\nstages: [{name: a, run: echo hi}, {name: b, from: a, exclusive: true, run: cat}]";
+    assert_eq!(cluster.run(across).ok(), "hi\n");
+}
