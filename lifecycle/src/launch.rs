@@ -1,5 +1,6 @@
 //! Turns admission's decisions into orders, sending each executor only what it does not have yet.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use gangway_admission::{Decision, GrantId, WorkId};
@@ -105,9 +106,8 @@ impl Cluster {
     }
 
     pub(crate) fn introduce_job(&mut self, executor: ExecutorId, id: JobId) {
-        let sent = &mut self.executor_mut(executor).sent;
-        if !sent.contains_key(&id) {
-            sent.insert(id, Default::default());
+        if let Entry::Vacant(sent) = self.executor_mut(executor).sent.entry(id) {
+            sent.insert(Default::default());
             let job = self.job_mut(id);
             job.executors.insert(executor);
             let plan = job.plan.clone();

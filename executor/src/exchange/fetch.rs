@@ -21,6 +21,8 @@ const PRODUCERS_AT_ONCE: usize = 10_000;
 const REDIALS: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1000)];
 
+type Answers = BoxStream<'static, Result<Fetched, String>>;
+
 pub struct Fetch<'a> {
     exchange: &'a Exchange,
     /// With no producers.
@@ -28,7 +30,7 @@ pub struct Fetch<'a> {
     /// Those not yet read to their end. The first `requested` of them have been asked for.
     producers: &'a [(u32, Location)],
     requested: usize,
-    streams: BTreeMap<ExecutorId, (BoxStream<'static, Result<Fetched, String>>, VecDeque<Block>)>,
+    streams: BTreeMap<ExecutorId, (Answers, VecDeque<Block>)>,
 }
 
 impl<'a> Fetch<'a> {
@@ -96,11 +98,7 @@ impl<'a> Fetch<'a> {
     }
 }
 
-async fn open(
-    exchange: &Exchange,
-    holder: ExecutorId,
-    request: FetchRequest,
-) -> Result<BoxStream<'static, Result<Fetched, String>>, String> {
+async fn open(exchange: &Exchange, holder: ExecutorId, request: FetchRequest) -> Result<Answers, String> {
     if holder == exchange.id() {
         let stream = exchange.read(request).map_err(|status| status.message().to_owned())?;
         return Ok(stream.map_err(|status| status.message().to_owned()).boxed());

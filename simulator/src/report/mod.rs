@@ -33,13 +33,14 @@ pub fn report(title: &str, workload: &Workload, outcomes: &[Outcome]) -> String 
         |metrics| &metrics.blocking_slowdowns,
         |times| format!("{times}×"),
     );
+    let pausable = workload.jobs.iter().filter(|job| job.pausable).count();
     let gangs = workload.jobs.iter().filter(|job| job.is_gang()).count();
     format!(
         include_str!("page.html"),
         title = encode_text(title),
         style = include_str!("style.css"),
         summary = format_args!(
-            "{gangs} gangs and {} blocking jobs, {} tasks in all, on {} vcores",
+            "{gangs} gangs and {} blocking jobs ({pausable} pausable), {} tasks in all, on {} vcores",
             workload.jobs.len() - gangs,
             workload.tasks(),
             workload.capacity()
@@ -68,7 +69,8 @@ fn name_tag(index: usize, outcome: &Outcome) -> String {
 fn time_label(seconds: f64) -> String {
     let units = [(86_400.0 * 2.0, 86_400.0, "d"), (3600.0, 3600.0, "h"), (60.0, 60.0, "min")];
     let (_, size, unit) = units.into_iter().find(|&(from, ..)| seconds >= from).unwrap_or((0.0, 1.0, "s"));
-    format!("{} {unit}", (seconds / size * 10.0).round() / 10.0)
+    let scale = if seconds / size < 10.0 { 10.0 } else { 1.0 };
+    format!("{} {unit}", (seconds / size * scale).round() / scale)
 }
 
 fn label(x: f64, y: f64, anchor: &str, text: &str) -> String {
