@@ -103,7 +103,9 @@ impl JobArgs {
                 None => (read_job_file(file)?, file.as_path()),
             },
             _ => {
-                bail!("give one job file, or put `--` before a command\nhint: gangway run -n 4 -- echo hello")
+                bail!(
+                    "give one job file, or put `--` before a command\nhint: gangway run --local=2 -n 4 -- echo hello"
+                )
             }
         };
         let workdir = self.workdir.as_deref().or(file.parent()).unwrap_or(Path::new(""));

@@ -41,6 +41,13 @@ impl WorkloadArgs {
                 self.seed.is_none() && self.pausable.is_none(),
                 "--seed and --pausable are for scenarios, not files"
             );
+            let source = self.workload.canonicalize().ok();
+            let mut targets =
+                self.schedule.iter().chain(&self.report).filter_map(|path| path.canonicalize().ok());
+            ensure!(
+                targets.all(|target| Some(target) != source),
+                "that would overwrite the workload; name another file"
+            );
             Workload::read(&self.workload)?
         } else {
             let (name, pausable) = (self.workload.to_string_lossy(), self.pausable.unwrap_or(0.5));

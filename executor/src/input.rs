@@ -52,7 +52,8 @@ pub fn resolve(stage: &Stage) -> Result<Arc<[InputFile]>, String> {
             files.push(describe(path, &metadata));
         }
         if !matched {
-            return Err(format!("`input` {pattern} matches no file in {}", workdir.display()));
+            let hint = if workdir.join(pattern).is_dir() { "; for a folder's files, add /*" } else { "" };
+            return Err(format!("`input` {pattern} matches no file in {}{hint}", workdir.display()));
         }
     }
     Ok(files.into())

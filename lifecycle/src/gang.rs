@@ -20,6 +20,8 @@ pub(crate) struct Gang {
     /// What it holds on each executor, and for how many slots.
     shares: BTreeMap<ExecutorId, (GrantId, u32)>,
     slots: Vec<Slot>,
+    /// Slots whose members have all ended, and that are not yet freed.
+    emptied: Vec<(ExecutorId, Resources)>,
     /// The members that have not ended, each with its index in `slots`.
     members: BTreeMap<TaskId, usize>,
 }
@@ -50,7 +52,7 @@ impl Gang {
                 });
             }
         }
-        Gang { layout, started, phase, shares: BTreeMap::new(), slots: all, members }
+        Gang { layout, started, phase, shares: BTreeMap::new(), slots: all, emptied: Vec::new(), members }
     }
 
     pub fn is_preparing(&self) -> bool {
@@ -205,9 +207,34 @@ impl Cluster {
         if gang.is_preparing() {
             return self.abandon_gang(id);
         }
-        if let Some((executor, holds)) = gang.remove_member(task)
-            && let Some((grant, slots)) = gang.shares.get_mut(&executor)
-        {
+        let emptied = gang.remove_member(task);
+        let first_emptied = emptied.is_some() && gang.emptied.is_empty();
+        gang.emptied.extend(emptied);
+        let (job, done, succeeded) = (*job, gang.members.is_empty(), succeeded(&end));
+        self.record(job, Record::MemberEnded { attempt: id, task, end });
+        if done {
+            self.settle_gang(job, id);
+        } else if !succeeded {
+            self.effects.commit_first = true;
+            self.free_emptied_slots(id);
+            self.stop_attempt(id);
+        } else if first_emptied {
+            // Members end a few milliseconds apart. Freed one by one, their slots would go to blocking
+            // tasks, and the next gang would have to drain what it could have had whole.
+            self.lingering.push_back((self.now + self.settings.admission.starvation_threshold / 50, id));
+        }
+    }
+
+    pub(crate) fn free_lingering_slots(&mut self) {
+        while let Some((_, id)) = self.lingering.pop_front_if(|(until, _)| *until <= self.now) {
+            self.free_emptied_slots(id);
+        }
+    }
+
+    pub(crate) fn free_emptied_slots(&mut self, id: AttemptId) {
+        let Some(Attempt { kind: Kind::Gang(gang), .. }) = self.attempts.get_mut(&id) else { return };
+        for (executor, holds) in gang.emptied.drain(..) {
+            let Some((grant, slots)) = gang.shares.get_mut(&executor) else { continue };
             *slots -= 1;
             if *slots > 0 {
                 self.admission.shrink(*grant, holds);
@@ -216,14 +243,6 @@ impl Cluster {
                 gang.shares.remove(&executor);
                 self.executors.entry(executor).and_modify(|executor| _ = executor.attempts.remove(&id));
             }
-        }
-        let (job, done, succeeded) = (*job, gang.members.is_empty(), succeeded(&end));
-        self.record(job, Record::MemberEnded { attempt: id, task, end });
-        if done {
-            self.settle_gang(job, id);
-        } else if !succeeded {
-            self.effects.commit_first = true;
-            self.stop_attempt(id);
         }
     }
 

@@ -21,7 +21,7 @@ mod restore;
 mod submit;
 mod why;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use gangway_admission::{Admission, GrantId};
@@ -87,6 +87,8 @@ pub struct Cluster {
     attempts: FxHashMap<AttemptId, Attempt>,
     by_grant: FxHashMap<GrantId, AttemptId>,
     accept_deadlines: BTreeSet<(Time, AttemptId)>,
+    /// When each gang frees the slots that have finished ahead of the rest.
+    lingering: VecDeque<(Time, AttemptId)>,
     /// Regions, by any of their stages, whose place in the queues may be out of date.
     dirty: BTreeSet<(JobId, StageId)>,
     /// Stages whose `input` waits for an executor to resolve it.
@@ -116,6 +118,7 @@ impl Cluster {
             attempts: FxHashMap::default(),
             by_grant: FxHashMap::default(),
             accept_deadlines: BTreeSet::new(),
+            lingering: VecDeque::new(),
             dirty: BTreeSet::new(),
             unresolved: BTreeSet::new(),
             last_id: u64::from(epoch) << EPOCH_SHIFT,
@@ -151,6 +154,7 @@ impl Cluster {
     pub fn revive_offers(&mut self) {
         self.lose_silent_executors();
         self.abandon_slow_gangs();
+        self.free_lingering_slots();
         self.remove_expired_jobs();
         if !self.awaited.is_empty() {
             return;
@@ -175,6 +179,7 @@ impl Cluster {
             self.admission.next_deadline().filter(|_| self.awaited.is_empty()),
             self.silence_checks.first().map(|&(at, _)| at),
             self.accept_deadlines.first().map(|&(at, _)| at),
+            self.lingering.front().map(|&(at, _)| at),
             self.finished.first().map(|&(at, _)| at + self.settings.retention),
         ];
         deadlines.into_iter().flatten().min().filter(|&at| at != Time::NEVER)

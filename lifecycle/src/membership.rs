@@ -126,6 +126,7 @@ impl Cluster {
             if matches!(&self.attempts[&attempt].kind, Kind::Gang(gang) if gang.is_preparing()) {
                 self.abandon_gang(attempt);
             }
+            self.free_emptied_slots(attempt);
         }
         self.update_availability(id);
         self.forget_resolutions(id);

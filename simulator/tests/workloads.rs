@@ -97,3 +97,12 @@ fn fair_beats_draining_for_blocking_jobs_and_greed_for_gangs() {
     let pausing = metrics(Policy::Fair, 1.0);
     assert!(pausing.gang_p99() < drain.gang_p99() && pausing.held_idle == 0.0 && drain.held_idle > 0.0);
 }
+
+#[test]
+fn a_gang_whose_members_end_a_moment_apart_hands_its_vcores_to_the_next_whole() {
+    let lines = r#"{"executors": 1, "vcores": 2}
+{"name": "first", "submit": 0, "mode": "pipelined", "seconds": [3, 3.05]}
+{"name": "sweep", "submit": 1, "mode": "blocking", "seconds": [100, 100]}
+{"name": "next", "submit": 2, "mode": "pipelined", "seconds": [1, 50]}"#;
+    assert_eq!(starts(&read("w.jsonl", lines).unwrap(), Policy::Fair), [0., 4.15, 3.05]);
+}

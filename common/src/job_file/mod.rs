@@ -38,6 +38,18 @@ impl JobFile<'_> {
         self.plan().map_err(|fault| JobFileError::new(self.source, fault))
     }
 
+    /// YAML takes the `!` of `run: ! grep ...` for a tag and drops it, which would invert the check.
+    fn refuse_tagged_scripts(&self, job: &syntax::Job) -> Result<(), Fault> {
+        let is_tagged =
+            |text: &str| text.split_once("run:").is_some_and(|(_, run)| run.trim_start().starts_with("! "));
+        let tagged: Vec<u64> =
+            (1..).zip(self.text.lines()).filter(|(_, text)| is_tagged(text)).map(|(line, _)| line).collect();
+        let mut runs =
+            job.defaults.iter().chain(&job.stages.value).filter_map(|stage| stage.value.run.as_ref());
+        let found = runs.find(|run| tagged.binary_search(&line(run)).is_ok());
+        found.map_or(Ok(()), |run| Err(Fault::at(run, "put quotes around a `run` that starts with `!`")))
+    }
+
     fn plan(&self) -> Result<Plan, Fault> {
         let job = syntax::parse(self.text)?;
         if job.stages.value.is_empty() {
@@ -46,6 +58,7 @@ impl JobFile<'_> {
         if job.stages.value.len() > limits::STAGES {
             return Err(Fault::at(&job.stages, format!("a job may have at most {} stages", limits::STAGES)));
         }
+        self.refuse_tagged_scripts(&job)?;
         let stages = stage::resolve_all(&job, self.workdir)?;
         let overrides = self.overrides.clone();
         let name_line = job.name.as_ref().map_or(0, line);

@@ -13,6 +13,8 @@ use super::syntax::{self, OneOrMany, SourceFields};
 use crate::plan::{Edge, Partition, Reader, Run, Stage};
 use crate::{Resources, StageId, limits};
 
+const SET_BY_GANGWAY: [&str; 7] = ["JOB", "STAGE", "TASK", "TASKS", "ATTEMPT", "VCORES", "EXECUTOR"];
+
 pub fn resolve_all(job: &syntax::Job, workdir: &str) -> Result<Vec<Stage>, Fault> {
     let no_defaults = syntax::Stage::default();
     let defaults = job.defaults.as_ref().map_or(&no_defaults, |defaults| &defaults.value);
@@ -200,6 +202,9 @@ impl<'a> Written<'a> {
                         format!("`env` cannot set {name:?}: names need a character, and no `=` or NUL");
                     return Err(Fault::at(env, cause));
                 }
+                if SET_BY_GANGWAY.iter().any(|own| name.strip_prefix("GANGWAY_") == Some(own)) {
+                    return Err(Fault::at(env, format!("`env` cannot set {name}, since Gangway does")));
+                }
                 merged.insert(name.clone(), value.clone());
             }
         }
@@ -221,12 +226,17 @@ impl<'a> Written<'a> {
 }
 
 /// A whole number in `range`, whose start is the default.
-fn number(field: &str, value: Option<&Spanned<i64>>, range: RangeInclusive<u32>) -> Result<u32, Fault> {
+fn number(field: &str, value: Option<&Spanned<String>>, range: RangeInclusive<u32>) -> Result<u32, Fault> {
     let Some(value) = value else { return Ok(*range.start()) };
-    u32::try_from(value.value).ok().filter(|number| range.contains(number)).ok_or_else(|| {
+    value.value.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
         Fault::at(
             value,
-            format!("`{field}` must be from {} to {}, not {}", range.start(), range.end(), value.value),
+            format!(
+                "`{field}` must be a whole number from {} to {}, not {:.40}",
+                range.start(),
+                range.end(),
+                value.value
+            ),
         )
     })
 }

@@ -54,7 +54,7 @@ pub struct Stage {
     pub name: Field<String>,
     pub run: Field<OneOrMany<String>>,
     pub input: Field<OneOrMany<String>>,
-    pub tasks: Field<i64>,
+    pub tasks: Field<String>,
     pub from: Field<OneOrMany<Spanned<Source>>>,
     pub partition: Option<Partition>,
     pub materialize: Option<bool>,
@@ -62,12 +62,12 @@ pub struct Stage {
     pub after: Field<OneOrMany<String>>,
     pub gang: Option<bool>,
     pub exclusive: Option<bool>,
-    pub vcores: Field<i64>,
+    pub vcores: Field<String>,
     pub memory: Option<Size>,
     pub pausable: Option<bool>,
     pub restartable: Option<bool>,
     pub rerun: Option<bool>,
-    pub retries: Field<i64>,
+    pub retries: Field<String>,
     pub time_limit: Field<Span>,
     pub env: Field<BTreeMap<String, String>>,
     pub workdir: Field<String>,
@@ -155,8 +155,27 @@ fn describe(error: &Error) -> String {
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             unknown("value", variant, expected.iter().copied())
         }
-        _ => UserMessageFormatter.format_message(error).into_owned(),
+        _ => plain(&UserMessageFormatter.format_message(error)),
     }
+}
+
+/// Puts the parser's commonest complaints in terms of what to write.
+fn plain(message: &str) -> String {
+    let advice = [
+        ("expected mapping start", "this should be a map of `name: value` pairs"),
+        ("expected sequence start", "this should be a list, with `- ` before each entry"),
+        (
+            "mapping values are not allowed",
+            "check the indentation, and put quotes around a value that has `: ` in it",
+        ),
+        ("reference to unknown value", "put quotes around a value that starts with `*`"),
+        ("invalid i32", "this should be a whole number"),
+    ];
+    advice
+        .iter()
+        .find(|(complaint, _)| message.contains(complaint))
+        .map_or(message, |(_, advice)| advice)
+        .to_owned()
 }
 
 // These two have visitors of their own because untagged enums lose the position of an error.

@@ -1,50 +1,56 @@
 //! Runs a `run` string under bash so that any failure stops it, and a writer's SIGPIPE is no failure.
 //!
-//! `errexit` and `pipefail` do the first. They also take `yes | head -1` for a failure, so that is
-//! forgiven in the two places where bash acts on a status: an ERR trap covers plain commands, and a call
-//! spliced in after each condition covers `&&`, `||`, `if` and `while`.
+//! `errexit` and `pipefail` do the first. For the second, each writer in a pipeline is wrapped so that it
+//! exits 0 when its reader has gone. The pipeline's status is then right wherever bash uses it.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use tree_sitter::{Node, Parser};
 
-/// On one line, so that bash's line numbers stay those of the user's script.
+/// On one line, so that bash's line numbers stay those of the user's script. The trap forgives the
+/// pipelines that could not be wrapped, as in `eval`, by switching errexit off for that one command.
 const PRELUDE: &str = concat!(
-    // Returns the status that the last pipeline would have had if SIGPIPE (141) were success.
-    "__gangway_status() { local all=($? \"${PIPESTATUS[@]}\") part failed=0 broken=0; ",
-    "for part in \"${all[@]:1}\"; do case $part in 0) ;; 141) broken=1 ;; *) failed=$part ;; esac; done; ",
-    "case $broken,${all[0]},$failed in 0,*) return ${all[0]} ;; ",
-    // In a condition, which passes 1, a status of zero despite a SIGPIPE comes from `!`.
-    "1,0,0) return ${1-0} ;; 1,0,*) return 0 ;; *) return $failed ;; esac; }; ",
-    // Switches errexit off for just the one command.
-    "trap '__gangway_status && __gangway_code=0 || __gangway_code=$?; if [[ $- == *e* ]]; then ",
-    "((__gangway_code == 0)) || exit $__gangway_code; set +e; trap \"set -e; trap - DEBUG\" DEBUG; fi' ERR; ",
-    "set -eEo pipefail; shopt -s inherit_errexit; ",
+    r#"trap '[[ $- == *e* && "${PIPESTATUS[*]}" =~ ^((0|141)\ )+0$ ]] && "#,
+    r#"{ set +e; trap "set -e; trap - DEBUG" DEBUG; }' ERR; set -eEo pipefail; shopt -s inherit_errexit; "#,
 );
+/// A writer runs in a subshell of its own, so these traps meet none of the user's. 141 is SIGPIPE.
+const BEFORE_WRITER: &str = "{ trap '(($? != 141)) || exit 0' EXIT; trap 'exit 0' PIPE; ";
+const AFTER_WRITER: &str = "; }";
+
+/// Found on the executor's own PATH, since a stage may set another.
+static BASH: LazyLock<String> = LazyLock::new(|| {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&folders).map(|folder| folder.join("bash")).find(|bash| bash.is_file());
+    found.unwrap_or(PathBuf::from("/bin/bash")).to_string_lossy().into_owned()
+});
 
 pub fn command_line(script: &str, stage: &str) -> Vec<String> {
-    let text = if script.contains('|') || script.contains("<(") {
-        format!("{PRELUDE}{}\n\n__gangway_status || exit", forgive_conditions(script))
-    } else {
-        format!("set -e; shopt -s inherit_errexit; {script}")
-    };
-    ["bash", "-c", &text, stage].map(String::from).into()
+    let text = format!("{PRELUDE}{}", wrap_writers(script));
+    [BASH.as_str(), "-c", &text, stage].map(String::from).into()
 }
 
-/// A script that cannot be parsed is left as it is.
-fn forgive_conditions(script: &str) -> String {
+/// Whatever cannot be parsed is left as it is.
+fn wrap_writers(script: &str) -> String {
     let mut parser = Parser::new();
-    let tree = parser
-        .set_language(&tree_sitter_bash::LANGUAGE.into())
-        .ok()
-        .and_then(|()| parser.parse(script, None));
-    let Some(tree) = tree.filter(|tree| !tree.root_node().has_error()) else { return script.to_owned() };
+    let can_parse = script.contains('|') && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
+    let Some(tree) = can_parse.then(|| parser.parse(script, None)).flatten() else {
+        return script.to_owned();
+    };
     let (mut splices, mut nodes) = (Vec::new(), vec![tree.root_node()]);
     while let Some(node) = nodes.pop() {
-        for child in node.children(&mut node.walk()) {
-            splices.extend(splice_before(node, child).map(|text| (child.start_byte(), text)));
-            nodes.push(child);
+        let children: Vec<_> = node.children(&mut node.walk()).filter(|child| !child.is_extra()).collect();
+        for pair in children.windows(2).filter(|_| node.kind() == "pipeline" && !node.has_error()) {
+            if matches!(pair[1].kind(), "|" | "|&") {
+                splices.extend([
+                    (last_command(pair[0]).start_byte(), BEFORE_WRITER),
+                    (pair[0].end_byte(), AFTER_WRITER),
+                ]);
+            }
         }
+        nodes.extend(children.into_iter().filter(|child| !child.is_error()));
     }
-    splices.sort_unstable();
+    splices.sort_by_key(|&(position, _)| position);
     let (mut text, mut copied) = (String::new(), 0);
     for (position, splice) in splices {
         text.extend([&script[copied..position], splice]);
@@ -53,14 +59,19 @@ fn forgive_conditions(script: &str) -> String {
     text + &script[copied..]
 }
 
-fn splice_before(parent: Node, child: Node) -> Option<&'static str> {
-    match (parent.kind(), child.kind()) {
-        ("list", "&&" | "||") => Some(" || __gangway_status "),
-        ("if_statement" | "elif_clause", "then") | ("while_statement", "do_group") => {
-            Some(" __gangway_status 1; ")
+/// The grammar binds `!` too tightly and redirections too loosely, so in `a && b 2>&1 | c` it takes `a`
+/// for part of the writer.
+fn last_command(node: Node) -> Node {
+    let inner = match node.kind() {
+        "redirected_statement" => {
+            node.child_by_field_name("body").filter(|body| body.start_byte() == node.start_byte())
+        }
+        "list" | "pipeline" | "negated_command" => {
+            node.named_children(&mut node.walk()).filter(|child| !child.is_extra()).last()
         }
         _ => None,
-    }
+    };
+    inner.map_or(node, last_command)
 }
 
 #[cfg(test)]
@@ -87,6 +98,7 @@ mod tests {
             ("f() { yes | head -1; }; f; false; echo b", "y", 1),
             ("echo a | while read x; do false; echo b; done; echo c", "", 1),
             ("echo a | cat; exit 7", "a", 7),
+            ("f() { false; echo a; }; f | cat; echo b", "", 1),
             ("echo a | cat; false && echo b", "a", 1),
             ("echo a | cat; ! true", "a", 1),
         ] {
@@ -99,6 +111,12 @@ mod tests {
     fn a_writer_ended_by_sigpipe_is_no_failure() {
         for (script, output) in [
             ("yes | head -1", "y"),
+            ("yes | head -1; echo $?; yes | cat | cat 2>&1 | head -1; exit", "y 0 y"),
+            ("while :; do echo y; done 2>/dev/null | head -1; ! yes | grep -q y || echo next", "y next"),
+            ("trap 'echo wrong' ERR; set +E; yes | head -1; echo next", "y next"),
+            ("f() { if yes | grep -q y; then echo found; fi; }; export -f f; bash -o pipefail -c f", "found"),
+            ("shopt -s extglob\n: @(a|b).sh\nyes | head -1 && echo next", "y next"),
+            ("eval 'yes | head -1; echo in'; echo next", "y in next"),
             ("yes | head -1; echo next", "y next"),
             ("yes | head -1; yes n | head -1; echo next # done", "y n next"),
             ("set -euo pipefail\nyes | head -1\necho next\n", "y next"),
@@ -120,6 +138,14 @@ mod tests {
     fn conditions_and_quoted_text_keep_their_meaning() {
         for (script, output) in [
             ("false | cat || echo caught $?", "caught 1"),
+            ("(exit 3) | cat || echo ${PIPESTATUS[@]}", "3 0"),
+            ("cd / && echo a 2>&1 | cat - <(pwd); pwd", "a / /"),
+            (
+                "A=1 env | # why\n  grep ^A= |\n  cat; { echo b >&2; } |& cat; </dev/null wc -c | cat",
+                "A=1 b 0",
+            ),
+            ("echo \"$(echo a | tr a b)\" `echo c | cat` | cat; [[ a =~ a|b ]] && echo $((1|2))", "b c 3"),
+            ("echo a |\ncat <<E | cat\nb | c\nE\ncat <<<d | cat", "b | c d"),
             ("echo a | grep b || true; echo next", "next"),
             ("if false | cat; then echo wrong; elif true; then echo right; fi", "right"),
             ("set +e; false | cat; echo $?; yes | head -1; false; echo next", "1 y next"),

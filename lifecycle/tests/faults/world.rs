@@ -212,13 +212,10 @@ impl World {
             let task = executor.tasks.get_mut(&id).unwrap();
             if active && !std::mem::replace(&mut task.has_run, true) {
                 let runs = self.runs.entry((id.job, id.task)).or_default();
-                *runs += 1;
-                let may_repeat = !self.gentle && executor.plans[&id.job][id.task.stage].rerun
-                    || self.retried.contains(&id.job);
-                assert!(
-                    *runs == 1 || may_repeat || task.layout.is_some() && !self.gentle,
-                    "{id:?} ran twice"
-                );
+                // A gang can run again for the sake of another member's retries.
+                *runs += u32::from(self.gentle || task.layout.is_none());
+                let rerun = !self.gentle && executor.plans[&id.job][id.task.stage].rerun;
+                assert!(*runs <= 1 || rerun || self.retried.contains(&id.job), "{id:?} ran twice");
             }
             let stopping = task.stopping;
             let outcome = match self.chance(4) {

@@ -3,7 +3,7 @@
 use gangway_admission::{Explanation, Shortfall, Wait};
 use gangway_common::units::{brief, count};
 use gangway_common::{ExecutorId, JobId, Resources, StageId, Time};
-use gangway_lifecycle::{Cluster, Job, Reason, Waiting};
+use gangway_lifecycle::{Cluster, ExecutorState, Job, Reason, Waiting};
 use gangway_proto::time::to_timestamp;
 use gangway_proto::v1::{self, WaitReason};
 
@@ -117,6 +117,14 @@ impl Words<'_> {
         }
         if can_fall_back && self.job.plan.fallback_after.is_none() && wait != Wait::NoExecutors {
             advice.push(FALL_BACK.to_owned());
+        }
+        let absent = |&id: &ExecutorId| {
+            self.cluster.executor_state(id) != ExecutorState::Ready || self.cluster.executor_usage(id).avoided
+        };
+        let absent: Vec<_> = self.cluster.executors().filter(absent).collect();
+        if !absent.is_empty() {
+            let names = self.executors(&absent);
+            advice.push(format!("not counted, since they take no work now: {names}; see `gangway executors` and `gangway drain --undo`"));
         }
         advice.push(ADD_EXECUTORS.to_owned());
         v1::Wait {
