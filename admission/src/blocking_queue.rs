@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use crate::{Settings, TaskRequest, WorkId};
 
 /// Jobs with more short tasks left than this for each vcore of the cluster all get the same share.
-const LARGE_JOB: u64 = 8;
+const LARGE_JOB: u64 = 12;
 
 /// A job's place among those that want the same thing. The least is served next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

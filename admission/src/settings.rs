@@ -54,7 +54,7 @@ impl Settings {
 
     /// Shorter tasks than this all count alike in how much work a job has left.
     pub(crate) fn short_run(&self) -> Duration {
-        self.thresholds(2) / 5
+        self.thresholds(1) / 5
     }
 
     /// A longer task than this says nothing of how long other jobs' tasks take.
