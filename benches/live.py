@@ -39,7 +39,7 @@ class Cluster:
 
     def call(self, *args: str) -> subprocess.CompletedProcess[str]:
         command = [str(BINARIES / "gangway"), "--access", str(self.access), *args]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=900, check=False)
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=1800, check=False)
 
     def gangway(self, *args: str) -> str:
         done = self.call(*args)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gangway_common::plan::Edge;
 use gangway_common::protocol::Order;
 use gangway_common::{ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 use rangemap::RangeSet;
@@ -130,6 +131,19 @@ impl Cluster {
         }
         for task in tainted {
             self.run_again(id, task, &cause);
+        }
+    }
+
+    /// A producer can finish a rerun while a reader from before a restart is not known yet. That reader
+    /// was missed by [`Self::output_changed`], and has read what no longer counts.
+    pub(crate) fn check_inputs_of_adopted(&mut self, reader: TaskAttempt) {
+        let job = &self.jobs[&reader.job];
+        let was_remade = |edge: &Edge| {
+            let mut producers = edge.peers(reader.task.index, job.plan[edge.writer].tasks);
+            producers.any(|index| job[edge.writer].task(index).attempt > reader.attempt)
+        };
+        if job.plan[reader.task.stage].from.iter().any(was_remade) {
+            self.run_again(reader.job, reader.task, "its input was made again");
         }
     }
 

@@ -99,6 +99,7 @@ impl Cluster {
         let started = self.now.before(held.ran);
         let launch = Launched { attempt: held.id.attempt, number: held.number, executor, started };
         self.adopt_task(held.id.job, task, launch);
+        self.check_inputs_of_adopted(held.id);
         if doomed {
             self.stop_attempt(held.id.attempt);
         }

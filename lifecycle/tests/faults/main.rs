@@ -24,3 +24,11 @@ fn nothing_is_lost_doubled_or_left_waiting() {
     println!("{succeeded} of {jobs} jobs succeeded");
     assert!(succeeded * 2 >= jobs, "the faults are too harsh to show anything");
 }
+
+/// A producer's rerun ends after a restart, before the executor of its reader has reconnected.
+#[test]
+fn a_reader_that_is_adopted_late_does_not_keep_stale_input() {
+    for seed in [2834, 17310] {
+        World::new(seed).run();
+    }
+}
