@@ -153,7 +153,8 @@ impl Core {
             (None, _) => {}
         }
         let extent = self.output.next_extent(bytes.len() as u32);
-        let chunk = Chunk { task: id.task, attempt: running.launch.number, stream, extent };
+        let chunk =
+            Chunk { task: id.task, attempt: id.attempt, number: running.launch.number, stream, extent };
         self.output.add(id.job, chunk);
         self.batch.output.push((id.job, chunk, bytes));
         self.notify(id.job);

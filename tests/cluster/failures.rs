@@ -49,6 +49,20 @@ fn a_running_gang_outlives_a_long_absence_of_the_scheduler() {
 }
 
 #[test]
+fn output_of_an_attempt_that_was_lost_together_with_the_scheduler_does_not_count() {
+    let mut cluster = Cluster::new(&[1], &[]);
+    let job = cluster.submit_script("", &format!("echo once; {}", gate("go")));
+    let _live = cluster.background(&["output", "--live", &job], "live");
+    cluster.until_lines("live", 1);
+    cluster.scheduler = None;
+    cluster.executors.clear();
+    cluster.write("go", "");
+    cluster.start_scheduler();
+    cluster.start_executor("e1", 1, &[]);
+    assert_eq!(cluster.gangway(&["output", &job]).ok(), "once\n");
+}
+
+#[test]
 fn a_frozen_executors_task_is_stopped_before_it_runs_elsewhere_and_then_ended() {
     let mut cluster = Cluster::new(&[1], SHORT_TIMEOUT);
     let script = "echo $GANGWAY_ATTEMPT; if [ $GANGWAY_ATTEMPT = 1 ]; then echo $$ > pid; sleep 600; fi

@@ -84,7 +84,7 @@ fn in_task_order(core: &mut Core, id: JobId, next: &mut TaskId) -> Result<Page<F
         match task.state {
             _ if tasks + before >= PAGE => break Page::More(()),
             TaskState::Pending if !over => break Page::Until((), id),
-            TaskState::Succeeded => chunks.extend(output.stdout_of(*next, task.attempts)),
+            TaskState::Succeeded => chunks.extend(output.stdout_of(*next, task.attempt)),
             _ => {}
         }
         (next.index, tasks) = (next.index + 1, tasks + 1);
@@ -129,7 +129,7 @@ async fn load(segments: Segments, (plan, chunks): Found) -> Result<v1::ChunkList
     let view = |(chunk, data): (Chunk, _)| v1::Chunk {
         stage: plan[chunk.task.stage].name.clone(),
         task: chunk.task.index,
-        attempt: chunk.attempt,
+        attempt: chunk.number,
         data,
     };
     Ok(v1::ChunkList { chunks: chunks.into_iter().zip(pieces).map(view).collect() })

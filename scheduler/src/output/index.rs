@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gangway_common::protocol::Stream;
-use gangway_common::{JobId, TaskId};
+use gangway_common::{AttemptId, JobId, TaskId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +13,9 @@ use super::Extent;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Chunk {
     pub task: TaskId,
-    /// The attempt's number.
-    pub attempt: u32,
+    pub attempt: AttemptId,
+    /// For people. It can repeat, if an attempt and the scheduler were lost together.
+    pub number: u32,
     pub stream: Stream,
     pub extent: Extent,
 }
@@ -32,7 +33,7 @@ pub struct JobOutput {
 }
 
 impl JobOutput {
-    pub fn stdout_of(&self, task: TaskId, attempt: u32) -> impl Iterator<Item = Chunk> {
+    pub fn stdout_of(&self, task: TaskId, attempt: AttemptId) -> impl Iterator<Item = Chunk> {
         let positions = self.by_task.range((task, 0)..=(task, u32::MAX));
         positions
             .map(|&(_, position)| self.stdout[position as usize])
