@@ -161,6 +161,8 @@ impl Cluster {
         self.job_mut(job).attempts.remove(&id);
         let progress = &self.jobs[&job][task.stage];
         if progress.is_stale(task.index, launch.number) {
+            // Or after a restart this attempt and the next could both be found, and only one tracked.
+            self.effects.commit_first = true;
             self.review(job, task.stage);
         } else {
             let before = progress.task(task.index);

@@ -32,3 +32,9 @@ fn a_reader_that_is_adopted_late_does_not_keep_stale_input() {
         World::new(seed).run();
     }
 }
+
+/// The scheduler crashes just after a stale attempt has ended and the next has been launched.
+#[test]
+fn a_restart_never_finds_two_attempts_of_one_task() {
+    World::new(85045).run();
+}
