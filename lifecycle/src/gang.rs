@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use gangway_admission::{GrantId, Share, TaskRequest};
 use gangway_common::plan::{Plan, slots};
@@ -12,6 +13,8 @@ use crate::Cluster;
 use crate::attempt::{Attempt, Kind};
 use crate::queueing::{gang_time_limit, work};
 use crate::record::{Cause, End, Launched, Record, Verdict};
+
+const SHORTEST_LINGER: Duration = Duration::from_millis(50);
 
 pub(crate) struct Gang {
     pub layout: Arc<GangLayout>,
@@ -221,7 +224,8 @@ impl Cluster {
         } else if first_emptied {
             // Members end a few milliseconds apart. Freed one by one, their slots would go to blocking
             // tasks, and the next gang would have to drain what it could have had whole.
-            self.lingering.push_back((self.now + self.settings.admission.starvation_threshold / 50, id));
+            let linger = (self.settings.admission.starvation_threshold / 50).max(SHORTEST_LINGER);
+            self.lingering.push_back((self.now + linger, id));
         }
     }
 

@@ -242,7 +242,7 @@ fn thousands_of_failures_under_a_low_descriptor_limit_leave_the_scheduler_up() {
         Some(Process::start(cluster.command("bash").args(["-c", &limited]).stderr(cluster.log("scheduler"))));
     cluster.start_executor("e1", 4, &[]);
     let ran = cluster.gangway(&["run", "-n", "2000", "--on-failure", "continue", "--", "ls", "/no/such"]);
-    assert_eq!(ran.fails_with("1999 other tasks failed too").stderr.lines().count(), 2001);
+    assert_eq!(ran.fails_with("1999 other tasks failed too").stderr.matches("[ls ").count(), 2000);
     let address = cluster.access("client").address;
     drop((0..80).map(|_| std::net::TcpStream::connect(&address).unwrap()).collect::<Vec<_>>());
     assert_eq!(cluster.gangway(&["run", "--", "echo", "up"]).ok(), "up\n");
