@@ -102,7 +102,7 @@ pub struct Cluster {
     // Before `dir`, so that they are gone when it is removed.
     pub executors: BTreeMap<String, Process>,
     pub scheduler: Option<Process>,
-    scheduler_flags: Vec<String>,
+    pub scheduler_flags: Vec<String>,
     listen: String,
     dir: TempDir,
 }

@@ -1,7 +1,9 @@
 //! The scheduler's state folder.
 
 use std::fs;
+use std::io::Read;
 
+use flate2::read::GzDecoder;
 use redb::{Database, TableDefinition};
 use rustix::process::Signal;
 
@@ -123,4 +125,26 @@ fn deleting_credentials_rotates_them_and_executors_follow() {
     let across =
         "mode: pipelined\nstages: [{name: a, run: echo hi}, {name: b, from: a, exclusive: true, run: cat}]";
     assert_eq!(cluster.run(across).ok(), "hi\n");
+}
+
+/// Never make these files again: they stand for what users have stored.
+#[test]
+fn a_state_folder_of_format_1_opens_whole() {
+    let mut cluster = Cluster::none();
+    let mut journal = Vec::new();
+    GzDecoder::new(&include_bytes!("../stored/format-1/journal.redb.gz")[..])
+        .read_to_end(&mut journal)
+        .unwrap();
+    fs::create_dir_all(cluster.path("state/output")).unwrap();
+    cluster.write(JOURNAL, journal);
+    cluster.write("state/output/00000000", include_bytes!("../stored/format-1/00000000"));
+    cluster.scheduler_flags = vec!["--retention=99y".into()];
+    cluster.start_scheduler();
+    assert_eq!(
+        [cluster.gangway(&["output", "1"]).ok(), cluster.gangway(&["logs", "1"]).ok()],
+        ["3\n", "[b 0] note\n"]
+    );
+    cluster.gangway(&["wait", "2"]).fails_with("exited with code 7 (executor e1, attempt 2)");
+    cluster.start_executor("e1", 2, &[]);
+    assert_eq!(cluster.gangway(&["output", "3"]).ok(), "later\nlater\n");
 }
