@@ -91,9 +91,7 @@ impl Admission {
         request: TaskRequest,
         started: Time,
     ) -> GrantId {
-        let id = self.grant(work, executor, request, false, started);
-        self.grants.slab[id.0].adopted = true;
-        id
+        self.adopt(work, executor, request, false, started)
     }
 
     /// Counts a gang's share that is already running. `request.each` is the whole share.
@@ -105,7 +103,18 @@ impl Admission {
         started: Time,
     ) -> GrantId {
         let request = TaskRequest { pausable: false, restartable: false, ..request };
-        let id = self.grant(work, executor, request, true, started);
+        self.adopt(work, executor, request, true, started)
+    }
+
+    fn adopt(
+        &mut self,
+        work: WorkId,
+        executor: ExecutorId,
+        request: TaskRequest,
+        gang: bool,
+        started: Time,
+    ) -> GrantId {
+        let id = self.grant(work, executor, request, gang, started);
         self.grants.slab[id.0].adopted = true;
         id
     }

@@ -49,6 +49,8 @@ pub(crate) struct Sent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExecutorState {
     Ready,
+    /// It did not accept a gang in time, and gets no work for a while.
+    Avoided,
     /// It gets no new work, and still runs some or holds output for a job.
     Draining,
     /// It can be stopped without any loss.
@@ -100,6 +102,7 @@ impl Cluster {
             || self.jobs.values().any(|job| job.executors.contains(&id) && job.keeps_output_on(id));
         match executor {
             Executor { connected: false, .. } => ExecutorState::Disconnected,
+            _ if executor.is_available() && self.admission.usage(id).avoided => ExecutorState::Avoided,
             _ if executor.is_available() => ExecutorState::Ready,
             _ if !executor.attempts.is_empty() || is_needed() => ExecutorState::Draining,
             _ => ExecutorState::Drained,

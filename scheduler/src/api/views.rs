@@ -67,7 +67,7 @@ pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
     v1::Executor {
         name: registration.name.clone(),
         state: match cluster.executor_state(id) {
-            ExecutorState::Ready if usage.avoided => v1::ExecutorState::Avoided,
+            ExecutorState::Avoided => v1::ExecutorState::Avoided,
             ExecutorState::Ready => v1::ExecutorState::Ready,
             ExecutorState::Draining => v1::ExecutorState::Draining,
             ExecutorState::Drained => v1::ExecutorState::Drained,

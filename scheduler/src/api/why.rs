@@ -118,9 +118,7 @@ impl Words<'_> {
         if can_fall_back && self.job.plan.fallback_after.is_none() && wait != Wait::NoExecutors {
             advice.push(FALL_BACK.to_owned());
         }
-        let absent = |&id: &ExecutorId| {
-            self.cluster.executor_state(id) != ExecutorState::Ready || self.cluster.executor_usage(id).avoided
-        };
+        let absent = |&id: &ExecutorId| self.cluster.executor_state(id) != ExecutorState::Ready;
         let absent: Vec<_> = self.cluster.executors().filter(absent).collect();
         if !absent.is_empty() {
             let names = self.executors(&absent);
