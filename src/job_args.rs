@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use gangway_client::v1;
-use gangway_common::job_file::check_name;
+use gangway_client::{Client, v1};
+use gangway_common::job_file::JobFile;
 use gangway_common::limits;
+use gangway_common::plan::STDIN;
 use gangway_common::units::parse_duration;
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
+
+use crate::stage_flags::{StageFlags, one_stage};
 
 #[derive(clap::Args)]
 pub struct JobArgs {
@@ -42,51 +44,6 @@ pub struct JobArgs {
     stage: StageFlags,
 }
 
-/// Named as in a job file. The scheduler checks the values.
-#[derive(clap::Args, Serialize)]
-#[command(next_help_heading = "Options for a command")]
-struct StageFlags {
-    /// How many tasks to run [default: 1]
-    #[arg(short = 'n', long, value_name = "N")]
-    tasks: Option<u64>,
-    /// Start all tasks together, with RANK, WORLD_SIZE and MASTER_ADDR set
-    #[arg(long)]
-    gang: bool,
-    /// Vcores for each task [default: 1]
-    #[arg(long, value_name = "N")]
-    vcores: Option<u64>,
-    /// Memory for each task
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<String>,
-    /// Tasks may be stopped and continued to make way for a gang
-    #[arg(long)]
-    pausable: bool,
-    /// Tasks may be ended and run again to make way for a gang
-    #[arg(long)]
-    restartable: bool,
-    /// Extra attempts after a failure [default: 0]
-    #[arg(long, value_name = "N")]
-    retries: Option<u64>,
-    /// A limit on each attempt's unpaused running time
-    #[arg(long, value_name = "DURATION")]
-    time_limit: Option<String>,
-    /// Whether a task lost with its executor may run again [default: true]
-    #[arg(long, value_name = "BOOL")]
-    rerun: Option<bool>,
-    /// After a task fails: stop the job, or continue with the other tasks [default: stop]
-    #[arg(long, value_parser = ["stop", "continue"])]
-    on_failure: Option<String>,
-    /// Files to cut among the tasks' stdin; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    input: Vec<String>,
-    /// How --input is cut [default: lines]
-    #[arg(long, value_parser = ["lines", "nul", "bytes"])]
-    records: Option<String>,
-    /// A variable for the tasks; NAME alone passes on its value here. May be repeated
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<String>,
-}
-
 impl JobArgs {
     pub fn request(&self) -> anyhow::Result<v1::SubmitJobRequest> {
         let flags = self.stage.given()?;
@@ -98,7 +55,7 @@ impl JobArgs {
             ([file], []) => match flags.keys().next() {
                 Some(field) => bail!(
                     "--{} is for a command; with a job file, set `{field}` in the file",
-                    field.replace('_', "-")
+                    field.replace('_', "-").replace("tolerations", "toleration")
                 ),
                 None => (read_job_file(file)?, file.as_path()),
             },
@@ -132,35 +89,30 @@ impl JobArgs {
             mode: mode.into(),
             priority: self.priority,
             fallback_after_seconds: self.fallback_after.map(|after| after.as_secs_f64()),
+            uploads: Vec::new(),
         })
     }
-}
 
-impl StageFlags {
-    /// The flags that were given, as the fields of a stage.
-    fn given(&self) -> anyhow::Result<Map<String, Value>> {
-        let mut fields: Map<String, Value> = serde_json::from_value(serde_json::to_value(self)?)?;
-        fields.retain(|field, value| {
-            !value.is_null() && *value != json!([]) && (*value != false || field == "rerun")
-        });
-        if !self.env.is_empty() {
-            let pair = |text: &String| match text.split_once('=') {
-                Some((name, value)) => Ok((name.to_owned(), value.into())),
-                None => std::env::var(text)
-                    .map(|value| (text.clone(), value.into()))
-                    .with_context(|| format!("--env {text}")),
-            };
-            fields.insert("env".into(), Value::Object(self.env.iter().map(pair).collect::<Result<_, _>>()?));
+    /// Uploads the local files that the job names.
+    pub async fn upload(&self, client: &Client, request: &mut v1::SubmitJobRequest) -> anyhow::Result<()> {
+        // A large file takes a while to parse, and most name nothing.
+        if !["artifacts", "input", "lines"].iter().any(|field| request.definition.contains(field)) {
+            return Ok(());
         }
-        Ok(fields)
+        let file = self.files.first().map_or(Path::new(""), PathBuf::as_path);
+        for name in (JobFile { text: &request.definition, source: &request.source, ..JobFile::default() })
+            .local_paths()?
+        {
+            request.uploads.push(match name.as_str() {
+                STDIN if file == Path::new(STDIN) => {
+                    bail!("stdin has the job file, so the job cannot read it as well")
+                }
+                STDIN => client.upload_stream(&name, std::io::stdin()).await?,
+                _ => client.upload_path(&name, file.parent().unwrap_or(file).join(&name)).await?,
+            });
+        }
+        Ok(())
     }
-}
-
-fn one_stage(command: &[String], mut fields: Map<String, Value>) -> Value {
-    let name = command[0].rsplit('/').next().filter(|name| check_name(name).is_ok()).unwrap_or("command");
-    let on_failure = fields.remove("on_failure");
-    fields.extend([("name".into(), name.into()), ("run".into(), command.into())]);
-    json!({ "on_failure": on_failure, "stages": [fields] })
 }
 
 /// Definitions are read as YAML, which takes some characters only as escapes.

@@ -8,6 +8,7 @@ mod job_args;
 mod lines;
 mod print;
 mod private;
+mod stage_flags;
 mod workload_args;
 
 use std::process::ExitCode;

@@ -24,14 +24,25 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// A column with nothing in it is left out.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    let (mut table, rows) = (Table::new(), Vec::from_iter(rows));
+    let shown: Vec<_> =
+        (0..N).filter(|&column| rows.is_empty() || rows.iter().any(|row| !row[column].is_empty())).collect();
+    table.load_style(presets::NOTHING).set_header(shown.iter().map(|&column| header[column]));
+    table.add_rows(rows.iter().map(|row| shown.iter().map(|&column| &row[column])));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     result(table.trim_fmt())
+}
+
+/// Users' text, made safe for a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
+        .collect()
 }
 
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -36,7 +36,7 @@ impl InProcess {
         let scheduler = Scheduler::start(config)?;
         let (address, stop_scheduler) = (scheduler.address().to_owned(), CancellationToken::new());
         let scheduler = tokio::spawn(scheduler.serve(stop_scheduler.clone()));
-        let config = executor.config(dir.join(EXECUTOR_ACCESS), dir.join("work"));
+        let config = executor.config(dir.join(EXECUTOR_ACCESS), dir.join("work"))?;
         let (vcores, mut registered) = (config.capacity.vcores, controls.registered.subscribe());
         let mut executor = tokio::spawn(gangway_executor::run(config, controls));
         tokio::select! {
@@ -62,18 +62,26 @@ impl InProcess {
     }
 }
 
+pub struct Private {
+    pub vcores: Option<u32>,
+    /// Whether to offer the machine's.
+    pub gpus: bool,
+    pub starvation_threshold: Option<Duration>,
+}
+
 /// Does `work` on a cluster that lives only for that, and that refuses a job which cannot fit.
 pub async fn with_private_cluster<T>(
-    vcores: Option<u32>,
-    starvation_threshold: Option<Duration>,
+    Private { vcores, gpus, starvation_threshold }: Private,
     signals: &Signals,
     work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     daemon::log_to_stderr("error");
     let (dir, controls) = (tempfile::Builder::new().prefix("gangway-").tempdir()?, Controls::default());
     let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
-    (scheduler.listen, scheduler.output_quota) = ("127.0.0.1:0".into(), u64::MAX);
-    (executor.name, executor.vcores) = (Some("local".into()), vcores);
+    (scheduler.listen, scheduler.output_quota, scheduler.upload_quota) =
+        ("127.0.0.1:0".into(), u64::MAX, u64::MAX);
+    executor.offer.resource.extend((!gpus).then(|| (gangway_common::GPU.into(), 0)));
+    (executor.name, executor.offer.vcores) = (Some("local".into()), vcores);
     let mut config = scheduler.config(dir.path().into());
     let settings = &mut config.settings;
     settings.fixed_size = true;

@@ -4,35 +4,75 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use gangway_admission::{Admission, Decision, GangRequest, GrantId, Settings, Slots, TaskRequest, WorkId};
-use gangway_common::{ExecutorId, JobId, Resources, Time};
+use gangway_admission::{
+    Admission, Decision, GangRequest, GrantId, Resources, RulesId, Settings, Slots, TaskRequest, WorkId,
+};
+use gangway_common::placement::{Rules, Traits};
+use gangway_common::{Amounts, ExecutorId, JobId, Time};
 
 const VCORES: u32 = 16;
+
+#[derive(Clone, Copy)]
+enum Layout {
+    Uniform,
+    /// Each job selects one of 50 sets of labels and taints.
+    Disjoint,
+    /// Each job tolerates the taints of 10 of the 50 sets, and no two groups of jobs the same 10.
+    Overlapping,
+}
+
+const SETS: u64 = 50;
+
+impl Layout {
+    fn traits(self, executor: u64) -> Traits {
+        let set = executor % SETS;
+        match self {
+            Layout::Uniform => Traits::default(),
+            _ => Traits {
+                labels: [("team".into(), set.to_string()), ("zone".into(), (set % 3).to_string())].into(),
+                taints: vec![format!("team={set}:NoSchedule").parse().unwrap()],
+            },
+        }
+    }
+
+    fn rules(self, set: u64) -> Rules {
+        let tolerate =
+            |sets| (set..set + sets).map(|set| format!("team={}", set % SETS).parse().unwrap()).collect();
+        match self {
+            Layout::Uniform => Rules::default(),
+            Layout::Disjoint => Rules {
+                node_selector: [("team".into(), set.to_string())].into(),
+                tolerations: tolerate(1),
+                ..Rules::default()
+            },
+            Layout::Overlapping => Rules { tolerations: tolerate(10), ..Rules::default() },
+        }
+    }
+}
 
 /// Each gang that starts is replaced, so the queues keep their length.
 struct Busy {
     admission: Admission,
+    rules: Vec<RulesId>,
     now: Time,
     running: VecDeque<GrantId>,
     jobs: u64,
 }
 
 impl Busy {
-    fn new(executors: u64, blocking_jobs: u64, gangs: u64) -> Busy {
-        let mut busy = Busy {
-            admission: Admission::new(Settings::default()),
-            now: Time::ZERO,
-            running: VecDeque::new(),
-            jobs: 0,
-        };
-        (0..executors).for_each(|id| busy.admission.add_executor(ExecutorId(id), Resources::vcores(VCORES)));
+    fn new(layout: Layout, executors: u64, blocking_jobs: u64, gangs: u64) -> Busy {
+        let mut admission = Admission::new(Settings::default());
+        (0..executors).for_each(|id| {
+            admission.add_executor(ExecutorId(id), Amounts::vcores(VCORES), layout.traits(id))
+        });
+        let rules = (0..SETS)
+            .map(|set| admission.hold_rules(&layout.rules(set), &Amounts::default()).unwrap())
+            .collect();
+        let mut busy = Busy { admission, rules, now: Time::ZERO, running: VecDeque::new(), jobs: 0 };
         for _ in 0..blocking_jobs {
-            let work = busy.next_work();
-            busy.admission.queue_tasks(
-                work,
-                TaskRequest { each: Resources::vcores(1), ..TaskRequest::default() },
-                u32::MAX,
-            );
+            let (work, rules) = busy.next_work();
+            let request = TaskRequest { each: Resources::vcores(1), rules, ..TaskRequest::default() };
+            busy.admission.queue_tasks(work, request, u32::MAX);
         }
         busy.offer();
         (0..gangs).for_each(|_| busy.queue_gang());
@@ -40,14 +80,14 @@ impl Busy {
         busy
     }
 
-    fn next_work(&mut self) -> WorkId {
+    fn next_work(&mut self) -> (WorkId, RulesId) {
         self.jobs += 1;
-        WorkId { job: JobId(self.jobs), part: 0 }
+        (WorkId { job: JobId(self.jobs), part: 0 }, self.rules[(self.jobs % SETS) as usize])
     }
 
     fn queue_gang(&mut self) {
-        let (work, slots) =
-            (self.next_work(), vec![Slots { each: Resources::vcores(1), count: 2 << (self.jobs % 6) }]);
+        let (work, rules) = self.next_work();
+        let slots = vec![Slots { rules, ..Slots::new(Resources::vcores(1), 2 << (self.jobs % 7 % 6)) }];
         self.admission.queue_gang(
             work,
             GangRequest { slots, priority: 0, queued_at: self.now, time_limit: None, fall_back_at: None },
@@ -78,11 +118,16 @@ impl Busy {
 
 fn revive_offers(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("revive_offers");
-    for (executors, jobs) in [(100, 1_000), (10_000, 100_000)] {
-        for (name, gangs) in [("blocking", 0), ("starved_gangs", jobs / 2)] {
-            let mut busy = Busy::new(executors, jobs - gangs, gangs);
-            let size = format!("{executors} executors, {jobs} jobs");
-            group.bench_function(BenchmarkId::new(name, size), |bencher| bencher.iter(|| busy.event()));
+    for (name, layout, executors, jobs) in [
+        ("uniform", Layout::Uniform, 100, 1_000),
+        ("uniform", Layout::Uniform, 10_000, 100_000),
+        ("disjoint", Layout::Disjoint, 10_000, 100_000),
+        ("overlapping", Layout::Overlapping, 10_000, 100_000),
+    ] {
+        for (work, gangs) in [("blocking", 0), ("starved_gangs", jobs / 2)] {
+            let mut busy = Busy::new(layout, executors, jobs - gangs, gangs);
+            let size = format!("{executors} {name} executors, {jobs} jobs");
+            group.bench_function(BenchmarkId::new(work, size), |bencher| bencher.iter(|| busy.event()));
         }
     }
 }

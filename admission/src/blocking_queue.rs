@@ -1,35 +1,49 @@
-//! Ready blocking tasks, as counts, ordered so that jobs share vcores evenly.
+//! Ready blocking tasks, as counts, ordered so that jobs share the cluster evenly.
 //!
 //! A job that is nearly done gets more than its even share. That costs the others little, and spares it
 //! the next drain.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use gangway_common::JobId;
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
-use crate::{Settings, TaskRequest, WorkId};
+use crate::{RulesId, Settings, TaskRequest, WorkId};
 
 /// Jobs with more short tasks left than this for each vcore of the cluster all get the same share.
 const LARGE_JOB: u64 = 12;
 
 /// A job's place among those that want the same thing. The least is served next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
-    /// Its running vcores, times its size.
+    /// What it has running, in vcores or their worth in other resources, times its size.
     load: u64,
     /// Renewed each time that the job is served, so that equal jobs take turns.
     ticket: u64,
     pub job: JobId,
 }
 
+/// The job that is next among those that want one thing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Head {
+    pub priority: i32,
+    pub place: Place,
+    pub class: usize,
+}
+
+/// The jobs that want the same thing.
+struct Class {
+    request: TaskRequest,
+    places: BTreeSet<Place>,
+}
+
 struct Job {
     place: Place,
     running_vcores: u64,
-    /// The parts that have tasks waiting, by what they ask for.
-    waiting: Vec<(TaskRequest, BTreeSet<u32>)>,
+    /// The parts that have tasks waiting, by class.
+    waiting: Vec<(usize, BTreeSet<u32>)>,
     parts: usize,
 }
 
@@ -38,6 +52,8 @@ struct Job {
 pub(crate) struct Tasks {
     pub request: TaskRequest,
     pub waiting: u32,
+    /// While any is waiting.
+    class: usize,
     pub running: u32,
     pub finished: u32,
     pub total_run: Duration,
@@ -56,19 +72,44 @@ impl Tasks {
     }
 }
 
+impl Class {
+    /// Takes one place out and puts another in, and keeps `heads` in step.
+    fn edit(
+        &mut self,
+        class: usize,
+        heads: &mut BTreeMap<Head, RulesId>,
+        old: Option<Place>,
+        new: Option<Place>,
+    ) {
+        let head = |places: &BTreeSet<Place>| {
+            places.first().map(|&place| Head { priority: self.request.priority, place, class })
+        };
+        let before = head(&self.places);
+        old.map(|old| self.places.remove(&old));
+        self.places.extend(new);
+        let after = head(&self.places);
+        if after != before {
+            before.map(|before| heads.remove(&before));
+            heads.extend(after.map(|after| (after, self.request.rules)));
+        }
+    }
+}
+
 pub(crate) struct BlockingQueue {
     /// Under the baselines, the oldest job is served first.
     settings: Settings,
     tasks: FxHashMap<WorkId, Tasks>,
     jobs: FxHashMap<JobId, Job>,
-    classes: BTreeMap<TaskRequest, BTreeSet<Place>>,
+    classes: Slab<Class>,
+    by_request: FxHashMap<TaskRequest, usize>,
+    heads: BTreeMap<Head, RulesId>,
     tickets: u64,
 }
 
 impl BlockingQueue {
     pub fn new(settings: Settings) -> Self {
-        let (tasks, jobs) = (FxHashMap::default(), FxHashMap::default());
-        BlockingQueue { settings, tasks, jobs, classes: BTreeMap::new(), tickets: 0 }
+        let (tasks, jobs, classes, by_request, heads) = Default::default();
+        BlockingQueue { settings, tasks, jobs, classes, by_request, heads, tickets: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,55 +127,70 @@ impl BlockingQueue {
     /// How many jobs that ask for the same are served before this one.
     pub fn jobs_ahead(&self, work: WorkId) -> usize {
         let place = self.jobs[&work.job].place;
-        self.classes.get(&self.tasks[&work].request).map_or(0, |places| places.range(..place).count())
+        self.classes[self.tasks[&work].class].places.range(..place).count()
     }
 
     /// The highest priority that is waiting, below `above` if given.
     pub fn next_priority(&self, above: Option<i32>) -> Option<i32> {
-        let end = above.map(|priority| TaskRequest { priority, ..TaskRequest::default() });
-        let mut below = self.classes.range((Unbounded, end.map_or(Unbounded, Excluded)));
-        below.next_back().map(|(request, _)| request.priority)
+        let last = match above {
+            Some(priority) => self.heads.range(..Head { priority, ..Head::default() }).next_back(),
+            None => self.heads.last_key_value(),
+        };
+        last.map(|(head, _)| head.priority)
     }
 
-    /// Each distinct request of one priority, with the job that is next for it.
-    pub fn heads(&self, priority: i32) -> impl Iterator<Item = (Place, TaskRequest)> {
-        let classes = self.classes.range(TaskRequest { priority, ..TaskRequest::default() }..);
-        classes
-            .take_while(move |(request, _)| request.priority == priority)
-            .filter_map(|(&request, places)| Some((*places.first()?, request)))
+    /// The heads of one priority, in the order in which they are served, from `first` on.
+    pub fn heads(&self, first: Head) -> impl Iterator<Item = (Head, RulesId)> {
+        self.heads
+            .range(first..)
+            .map(|(&head, &rules)| (head, rules))
+            .take_while(move |(head, _)| head.priority == first.priority)
     }
 
-    /// The work that is next among all that asks for `request`.
-    pub fn head(&self, request: TaskRequest) -> Option<(Place, WorkId)> {
-        let place = *self.classes.get(&request)?.first()?;
-        let (_, parts) = self.jobs[&place.job].waiting.iter().find(|(wanted, _)| *wanted == request)?;
-        Some((place, WorkId { job: place.job, part: *parts.first()? }))
+    pub fn work_of(&self, head: Head) -> Option<(WorkId, TaskRequest)> {
+        let (_, parts) = self.jobs[&head.place.job].waiting.iter().find(|(class, _)| *class == head.class)?;
+        Some((WorkId { job: head.place.job, part: *parts.first()? }, self.classes[head.class].request))
+    }
+
+    pub fn place_of(&self, job: JobId) -> Option<Place> {
+        self.jobs.get(&job).map(|job| job.place)
     }
 
     pub fn set_waiting(&mut self, work: WorkId, request: TaskRequest, waiting: u32) {
-        let was_waiting = std::mem::replace(&mut self.entry(work, request).waiting, waiting) > 0;
-        if was_waiting != (waiting > 0)
-            && let Some(job) = self.jobs.get_mut(&work.job)
-        {
-            let known = job.waiting.iter().position(|(wanted, _)| *wanted == request);
-            let index = known.unwrap_or_else(|| {
-                job.waiting.reserve_exact(1);
-                job.waiting.push((request, BTreeSet::new()));
-                job.waiting.len() - 1
-            });
-            let (parts, places) = (&mut job.waiting[index].1, self.classes.entry(request).or_default());
-            if waiting > 0 {
-                parts.insert(work.part);
-                places.insert(job.place);
-            } else if parts.remove(&work.part) && parts.is_empty() {
-                job.waiting.swap_remove(index);
-                places.remove(&job.place);
-                if places.is_empty() {
-                    self.classes.remove(&request);
-                }
-            }
+        let tasks = self.entry(work, request);
+        match (std::mem::replace(&mut tasks.waiting, waiting), waiting, tasks.class) {
+            (0, 1.., _) => self.join_class(work, request),
+            (1.., 0, class) => self.leave_class(work, class),
+            _ => {}
         }
         self.forget_if_unused(work);
+    }
+
+    fn join_class(&mut self, work: WorkId, request: TaskRequest) {
+        let new_class = || self.classes.insert(Class { request, places: BTreeSet::new() });
+        let class = *self.by_request.entry(request).or_insert_with(new_class);
+        self.entry(work, request).class = class;
+        let Some(job) = self.jobs.get_mut(&work.job) else { return };
+        if let Some((_, parts)) = job.waiting.iter_mut().find(|(known, _)| *known == class) {
+            parts.insert(work.part);
+            return;
+        }
+        job.waiting.reserve_exact(1);
+        job.waiting.push((class, BTreeSet::from([work.part])));
+        self.classes[class].edit(class, &mut self.heads, None, Some(job.place));
+    }
+
+    fn leave_class(&mut self, work: WorkId, class: usize) {
+        let Some(job) = self.jobs.get_mut(&work.job) else { return };
+        let emptied = |(known, parts): &mut (usize, BTreeSet<u32>)| {
+            *known == class && parts.remove(&work.part) && parts.is_empty()
+        };
+        if job.waiting.extract_if(.., emptied).next().is_some() {
+            self.classes[class].edit(class, &mut self.heads, Some(job.place), None);
+        }
+        if self.classes[class].places.is_empty() {
+            self.by_request.remove(&self.classes.remove(class).request);
+        }
     }
 
     pub fn withdraw(&mut self, work: WorkId) {
@@ -181,11 +237,8 @@ impl BlockingQueue {
             self.tickets += 1;
             job.place.ticket = self.tickets;
         }
-        for (request, _) in &job.waiting {
-            if let Some(places) = self.classes.get_mut(request) {
-                places.remove(&before);
-                places.insert(job.place);
-            }
+        for &(class, _) in &job.waiting {
+            self.classes[class].edit(class, &mut self.heads, Some(before), Some(job.place));
         }
     }
 

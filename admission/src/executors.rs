@@ -3,15 +3,23 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
-use gangway_common::{ExecutorId, Resources};
+use fixedbitset::FixedBitSet;
+use gangway_common::placement::{Penalty, Traits};
+use gangway_common::{Amounts, ExecutorId};
+use itertools::Either;
 use rustc_hash::FxHashMap;
 
-use crate::{Admission, GrantId, WorkId};
+use crate::gang_queue::Rank;
+use crate::kinds::Kinds;
+use crate::names::Names;
+use crate::resources::Total;
+use crate::{Admission, GrantId, Resources, RulesId, Slots, WorkId};
 
 #[derive(Default)]
 pub(crate) struct Executor {
     pub capacity: Resources,
     pub used: Resources,
+    pub kind: usize,
     pub grants: Vec<GrantId>,
     /// How many of `grants` are not plain. While there is none, `used` tells all about them.
     pub special_grants: u32,
@@ -19,13 +27,14 @@ pub(crate) struct Executor {
     pub paused: Vec<GrantId>,
     pub available: bool,
     pub avoided: bool,
-    /// The index of the reservation that has a share here.
-    pub holder: Option<usize>,
+    /// The gang whose reservation has a share here.
+    pub holder: Option<Rank>,
     counted: Counted,
+    described: Box<(Traits, Amounts)>,
 }
 
 /// What an executor now adds to the totals and indexes of [`Executors`].
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Counted {
     usable: bool,
     free: u32,
@@ -45,25 +54,56 @@ impl Executor {
 #[derive(Default)]
 pub(crate) struct Executors {
     table: FxHashMap<ExecutorId, Executor>,
-    /// Usable executors by their open vcores, which are those that are free and not reserved.
-    pub by_open: BTreeSet<(u32, ExecutorId)>,
+    pub kinds: Kinds,
+    pub names: Names,
     /// Usable executors that have both paused tasks and free vcores.
     pub resumable: BTreeSet<ExecutorId>,
     /// Totals over usable executors.
-    pub vcores: u64,
+    pub total: Total,
     pub free: u64,
-    pub open: u64,
-    /// Changes whenever the set of usable executors does.
+    /// Changes whenever the usable executors do.
     pub version: u64,
 }
 
 impl Executors {
-    pub fn add(&mut self, id: ExecutorId, capacity: Resources) {
-        self.table.insert(id, Executor { capacity, ..Executor::default() });
+    pub fn add(&mut self, id: ExecutorId, capacity: Amounts, traits: Traits) {
+        self.table.insert(id, Executor { described: Box::new((traits, capacity)), ..Executor::default() });
+        self.classify(id);
     }
 
+    /// It must not be usable.
     pub fn remove(&mut self, id: ExecutorId) {
-        self.table.remove(&id);
+        self.table.remove(&id).map(|executor| self.kinds.all[executor.kind].members.remove(&id));
+        // Kinds outlive their members, and where each host is its own they would pile up.
+        if self.kinds.all.len() > 2 * self.table.len() + 64 {
+            self.regroup();
+        }
+    }
+
+    pub fn set_traits(&mut self, id: ExecutorId, traits: Traits) {
+        self.count(id, Counted::default());
+        let kind = self[id].kind;
+        self.kinds.all[kind].members.remove(&id);
+        self[id].described.0 = traits;
+        self.classify(id);
+    }
+
+    fn classify(&mut self, id: ExecutorId) {
+        let (traits, capacity) = &*self.table[&id].described;
+        let (kind, capacity) = (self.kinds.kind_of(traits, capacity), self.names.resources(capacity));
+        self.kinds.all[kind].members.insert(id);
+        (self[id].kind, self[id].capacity) = (kind, capacity);
+    }
+
+    /// For when other labels or named resources have come to matter.
+    pub fn regroup(&mut self) {
+        self.kinds.start_afresh();
+        (self.total, self.free) = Default::default();
+        for id in self.table.keys().copied().collect::<Vec<_>>() {
+            let counted = std::mem::take(&mut self[id].counted);
+            self.classify(id);
+            self.count(id, counted);
+        }
     }
 
     pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
@@ -74,41 +114,59 @@ impl Executors {
         self.table.iter().map(|(&id, executor)| (id, executor))
     }
 
-    pub fn usable(&self) -> impl Iterator<Item = (ExecutorId, &Executor)> {
-        self.iter().filter(|(_, executor)| executor.is_usable())
+    /// Those that may take any of the slots.
+    pub fn usable_for(&self, slots: &[Slots]) -> impl Iterator<Item = (ExecutorId, &Executor)> {
+        let kinds = self.kinds.eligible_for(slots);
+        let eligible = if kinds.count_ones(..) == self.kinds.all.len() {
+            Either::Left(self.iter())
+        } else {
+            let members = kinds.into_ones().flat_map(|kind| &self.kinds.all[kind].members);
+            Either::Right(members.map(|&id| (id, &self[id])))
+        };
+        eligible.filter(|(_, executor)| executor.is_usable())
     }
 
-    /// Notes that the executor may have become usable or unusable.
-    pub fn recount(&mut self, id: ExecutorId) {
-        let executor = &mut self[id];
-        let (usable, vcores) = (executor.is_usable(), u64::from(executor.capacity.vcores));
-        if std::mem::replace(&mut executor.counted.usable, usable) != usable {
-            self.vcores = if usable { self.vcores + vcores } else { self.vcores - vcores };
-            self.version += 1;
-        }
+    /// `None` if the rules exclude it.
+    pub fn penalty(&self, id: ExecutorId, rules: RulesId) -> Option<Penalty> {
+        self.kinds.verdicts(rules).penalty(self[id].kind)
     }
 
-    /// Brings the indexes up to date with an executor, of which at most `unreserved` vcores are open.
+    /// The free and the open vcores of these kinds.
+    pub fn room_in(&self, kinds: &FixedBitSet) -> (u64, u64) {
+        let kinds = self.kinds.with_free.intersection(kinds).map(|kind| &self.kinds.all[kind]);
+        kinds.fold((0, 0), |(free, open), kind| (free + kind.free, open + kind.open))
+    }
+
+    /// Brings the totals and indexes up to date with an executor, of which at most `unreserved` vcores
+    /// are open.
     pub fn reindex(&mut self, id: ExecutorId, unreserved: u32) {
-        let executor = &mut self[id];
-        let free = if executor.is_usable() { executor.free().vcores } else { 0 };
-        let open = free.min(unreserved);
-        let resumable = free > 0 && !executor.paused.is_empty();
-        let was_free = std::mem::replace(&mut executor.counted.free, free);
-        let was_open = std::mem::replace(&mut executor.counted.open, open);
-        self.free = self.free + u64::from(free) - u64::from(was_free);
-        self.open = self.open + u64::from(open) - u64::from(was_open);
-        if open != was_open {
-            self.by_open.remove(&(was_open, id));
-            if open > 0 {
-                self.by_open.insert((open, id));
-            }
-        }
-        if resumable {
+        let executor = &self[id];
+        let usable = executor.is_usable();
+        let free = if usable { executor.capacity.vcores.saturating_sub(executor.used.vcores) } else { 0 };
+        if free > 0 && !executor.paused.is_empty() {
             self.resumable.insert(id);
         } else {
             self.resumable.remove(&id);
         }
+        self.count(id, Counted { usable, free, open: free.min(unreserved) });
+    }
+
+    fn count(&mut self, id: ExecutorId, now: Counted) {
+        let Some(executor) = self.table.get_mut(&id) else { return };
+        let (was, kind) = (std::mem::replace(&mut executor.counted, now), &mut self.kinds.all[executor.kind]);
+        if now.usable != was.usable {
+            self.total.add(executor.capacity, if now.usable { 1 } else { -1 });
+            self.version += 1;
+        }
+        self.free = self.free + u64::from(now.free) - u64::from(was.free);
+        kind.free = kind.free + u64::from(now.free) - u64::from(was.free);
+        kind.open = kind.open + u64::from(now.open) - u64::from(was.open);
+        if now.open != was.open {
+            kind.by_open.remove(&(was.open, id));
+            kind.by_open.extend((now.open > 0).then_some((now.open, id)));
+        }
+        self.kinds.with_free.set(executor.kind, kind.free > 0);
+        self.kinds.note_change(executor.kind);
     }
 }
 
@@ -127,23 +185,24 @@ impl IndexMut<ExecutorId> for Executors {
 }
 
 /// What an executor is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Usage {
-    pub used: Resources,
+    pub used: Amounts,
     pub paused_tasks: u32,
-    /// The gang that has reserved here, and how much.
-    pub reserved: Option<(WorkId, Resources)>,
+    /// The gang that has reserved here, and how many vcores.
+    pub reserved: Option<(WorkId, u32)>,
     pub avoided: bool,
 }
 
 impl Admission {
     pub fn usage(&self, id: ExecutorId) -> Usage {
         let executor = &self.executors[id];
-        let reservation = executor.holder.map(|holder| &self.reservations[holder]);
         Usage {
-            used: executor.used,
+            used: self.executors.names.amounts(executor.used),
             paused_tasks: executor.paused.len() as u32,
-            reserved: reservation.map(|reservation| (reservation.rank.work, reservation.demand_on(id))),
+            reserved: executor
+                .holder
+                .map(|holder| (holder.work, self.reservations[&holder].demand_on(id).vcores)),
             avoided: executor.avoided,
         }
     }

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use gangway_common::{ExecutorId, Resources};
+use gangway_common::ExecutorId;
+use gangway_common::placement::Penalty;
 
-use crate::Slots;
+use crate::{Resources, RulesId, Slots};
 
 /// For each executor used, how many slots of each group it takes.
 pub(crate) type Placement = Vec<(ExecutorId, Vec<u32>)>;
@@ -13,11 +14,17 @@ pub(crate) type Placement = Vec<(ExecutorId, Vec<u32>)>;
 const SEARCHED_SLOTS: u32 = 64;
 const SEARCH_STEPS: u32 = 20_000;
 
-/// Places every slot in `spaces`, preferring earlier ones, and reads no more of them than it needs.
+/// Places every slot in `spaces`, each of which some group may use. It prefers earlier ones, and where all
+/// groups have the same rules reads no more of them than it needs.
 pub(crate) fn fit(
     groups: &[Slots],
     spaces: impl Iterator<Item = (ExecutorId, Resources)>,
+    penalty: impl Fn(ExecutorId, RulesId) -> Option<Penalty>,
 ) -> Option<Placement> {
+    if groups.iter().any(|slots| slots.rules != groups[0].rules) {
+        let spaces: Vec<_> = spaces.collect();
+        return fit_by_rules(groups, spaces.clone(), &penalty).or_else(|| search(groups, spaces, &penalty));
+    }
     let order = largest_first(groups);
     let mut left: Vec<u32> = groups.iter().map(|slots| slots.count).collect();
     let mut slots_left: u32 = left.iter().sum();
@@ -30,7 +37,8 @@ pub(crate) fn fit(
         }
         let mut counts = Vec::new();
         for &group in &order {
-            let taken = space.times(groups[group].each).min(left[group]);
+            let taken =
+                space.times(groups[group].each).min(left[group]).min(groups[group].most_on_one_executor());
             if taken > 0 {
                 counts.resize(groups.len(), 0);
                 counts[group] = taken;
@@ -46,7 +54,48 @@ pub(crate) fn fit(
             return Some(placement);
         }
     }
-    if searchable { search(groups, &order, seen) } else { None }
+    if searchable { search(groups, seen, &penalty) } else { None }
+}
+
+type Judge<'a> = &'a dyn Fn(ExecutorId, RulesId) -> Option<Penalty>;
+
+/// The group with the least choice goes first, and each keeps off the executors that later ones may use.
+fn fit_by_rules(
+    groups: &[Slots],
+    mut spaces: Vec<(ExecutorId, Resources)>,
+    penalty: Judge,
+) -> Option<Placement> {
+    let may_use = |executor, group: usize| penalty(executor, groups[group].rules).is_some();
+    let mut order = largest_first(groups);
+    order.sort_by_cached_key(|&group| {
+        spaces.iter().filter(|&&(executor, _)| may_use(executor, group)).count()
+    });
+    let mut placement: Placement =
+        spaces.iter().map(|&(executor, _)| (executor, vec![0; groups.len()])).collect();
+    for (position, &group) in order.iter().enumerate() {
+        let (slots, mut left) = (groups[group], groups[group].count);
+        let choice = |(index, &(executor, _))| {
+            let rivals = order[position + 1..].iter().filter(|&&later| may_use(executor, later)).count();
+            Some((rivals, penalty(executor, slots.rules)?, index))
+        };
+        let mut choices: Vec<(usize, Penalty, usize)> =
+            spaces.iter().enumerate().filter_map(choice).collect();
+        choices.sort_unstable();
+        for (.., index) in choices {
+            let taken = spaces[index].1.times(slots.each).min(left).min(slots.most_on_one_executor());
+            spaces[index].1 -= slots.each * taken;
+            (placement[index].1[group], left) = (taken, left - taken);
+        }
+        if left > 0 {
+            return None;
+        }
+    }
+    Some(without_empty(placement))
+}
+
+fn without_empty(mut placement: Placement) -> Placement {
+    placement.retain(|(_, counts)| counts.iter().any(|&count| count > 0));
+    placement
 }
 
 pub(crate) fn largest_first(groups: &[Slots]) -> Vec<usize> {
@@ -61,29 +110,37 @@ pub(crate) fn demand(groups: &[Slots], counts: &[u32]) -> Resources {
 }
 
 /// Backtracks over the packings that first fit misses, such as 3, 3, 2, 2, 2, 2 into 7 and 7.
-fn search(groups: &[Slots], order: &[usize], mut spaces: Vec<(ExecutorId, Resources)>) -> Option<Placement> {
-    if !spaces.iter().map(|&(_, space)| space).sum::<Resources>().covers(Slots::total(groups)) {
+fn search(groups: &[Slots], mut spaces: Vec<(ExecutorId, Resources)>, penalty: Judge) -> Option<Placement> {
+    if groups.iter().map(|slots| slots.count).sum::<u32>() > SEARCHED_SLOTS
+        || !spaces.iter().map(|&(_, space)| space).sum::<Resources>().covers(Slots::total(groups))
+    {
         return None;
     }
-    let slots: Vec<usize> =
-        order.iter().flat_map(|&group| vec![group; groups[group].count as usize]).collect();
+    let slots: Vec<usize> = largest_first(groups)
+        .into_iter()
+        .flat_map(|group| vec![group; groups[group].count as usize])
+        .collect();
     spaces.sort_by_key(|&(_, space)| Reverse(space));
     spaces.truncate(SEARCHED_SLOTS as usize);
+    let room = |&(executor, space): &(ExecutorId, Resources)| {
+        let most = |slots: &Slots| penalty(executor, slots.rules).map_or(0, |_| slots.most_on_one_executor());
+        (space, groups.iter().map(most).collect())
+    };
     let mut search = Search {
         groups,
-        spaces: spaces.iter().map(|&(_, space)| space).collect(),
+        spaces: spaces.iter().map(room).collect(),
         counts: vec![vec![0; groups.len()]; spaces.len()],
         steps: SEARCH_STEPS,
     };
-    search.place(&slots, 0).then(|| {
-        let placement = spaces.into_iter().map(|(executor, _)| executor).zip(search.counts);
-        placement.filter(|(_, counts)| counts.iter().any(|&count| count > 0)).collect()
-    })
+    search
+        .place(&slots, 0)
+        .then(|| without_empty(spaces.into_iter().map(|(executor, _)| executor).zip(search.counts).collect()))
 }
 
 struct Search<'a> {
     groups: &'a [Slots],
-    spaces: Vec<Resources>,
+    /// What each has left, and the most of each group that it may take.
+    spaces: Vec<(Resources, Vec<u32>)>,
     counts: Vec<Vec<u32>>,
     steps: u32,
 }
@@ -94,17 +151,24 @@ impl Search<'_> {
         let Some((&group, rest)) = slots.split_first() else { return true };
         let each = self.groups[group].each;
         for index in first..self.spaces.len() {
-            let space = self.spaces[index];
-            if self.steps == 0 || !space.covers(each) || self.spaces[first..index].contains(&space) {
+            let (space, ref most) = self.spaces[index];
+            let tried = |earlier: usize| {
+                self.spaces[earlier] == self.spaces[index] && self.counts[earlier] == self.counts[index]
+            };
+            if self.steps == 0
+                || !space.covers(each)
+                || self.counts[index][group] == most[group]
+                || (first..index).any(tried)
+            {
                 continue;
             }
             self.steps -= 1;
-            self.spaces[index] = space - each;
+            self.spaces[index].0 = space - each;
             self.counts[index][group] += 1;
             if self.place(rest, if rest.first() == Some(&group) { index } else { 0 }) {
                 return true;
             }
-            self.spaces[index] = space;
+            self.spaces[index].0 = space;
             self.counts[index][group] -= 1;
         }
         false
@@ -117,9 +181,14 @@ mod tests {
 
     fn fits(slots: &[(u32, u32)], spaces: &[u32]) -> Option<Vec<Vec<u32>>> {
         let groups: Vec<_> =
-            slots.iter().map(|&(vcores, count)| Slots { each: Resources::vcores(vcores), count }).collect();
+            slots.iter().map(|&(vcores, count)| Slots::new(Resources::vcores(vcores), count)).collect();
         let spaces = (0..).map(ExecutorId).zip(spaces.iter().map(|&vcores| Resources::vcores(vcores)));
-        Some(fit(&groups, spaces)?.into_iter().map(|(_, counts)| counts).collect())
+        Some(
+            fit(&groups, spaces, |_, _| Some(Penalty::default()))?
+                .into_iter()
+                .map(|(_, counts)| counts)
+                .collect(),
+        )
     }
 
     #[test]

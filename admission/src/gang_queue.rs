@@ -115,12 +115,19 @@ impl GangQueue {
         below.next_back().map(|(shape, _)| shape.priority)
     }
 
-    /// Starts a walk over the gangs of one priority that need at most `vcores`, by `key` and then rank.
-    pub fn walk(&self, priority: i32, vcores: u64, version: u64, key: fn(&Shape) -> Duration) -> Walk {
+    /// Starts a walk over the `wanted` gangs of one priority that need at most `vcores`, by `key` and then rank.
+    pub fn walk(
+        &self,
+        priority: i32,
+        vcores: u64,
+        version: u64,
+        wanted: impl Fn(&Shape) -> bool,
+        key: fn(&Shape) -> Duration,
+    ) -> Walk {
         let classes = self.classes.range::<Shape, _>(&Shape { priority, ..Shape::default() }..);
         let heads = classes
             .take_while(|(shape, _)| shape.priority == priority && u64::from(shape.vcores) <= vcores)
-            .filter(|(_, class)| class.impossible_for != Some(version))
+            .filter(|(shape, class)| class.impossible_for != Some(version) && wanted(shape))
             .filter_map(|(shape, class)| Some(Reverse((key(shape), *class.members.first()?))));
         Walk { heads: heads.collect(), key }
     }

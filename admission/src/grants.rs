@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Index;
 use std::time::Duration;
 
-use gangway_common::{ExecutorId, Resources, Time};
+use gangway_common::{ExecutorId, Time};
 use slab::Slab;
 
-use crate::{Admission, TaskRequest, WorkId};
+use crate::{Admission, Resources, TaskRequest, WorkId};
 
 /// Names a grant until it is released. After that the id may be used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +29,8 @@ pub(crate) struct Grant {
     pub stuck_at: Option<Time>,
     /// Whether the caller found it running. Such a grant counts whether or not there is room for it.
     pub adopted: bool,
+    /// What it now counts for in shares, in vcores.
+    weight: u32,
     /// Its index in its executor's `grants`.
     position: usize,
 }
@@ -63,8 +65,8 @@ pub(crate) struct Grants {
     slab: Slab<Grant>,
     /// When each paused task will have been paused for too long.
     pub long_pauses: BTreeSet<(Time, GrantId)>,
-    pub gang_vcores: u64,
-    pub task_vcores: u64,
+    pub gang_weight: u64,
+    pub task_weight: u64,
     pub stuck: usize,
 }
 
@@ -181,6 +183,7 @@ impl Admission {
             started,
             stuck_at: None,
             adopted: false,
+            weight: 0,
             position,
         };
         let id = GrantId(self.grants.slab.insert(grant));
@@ -202,6 +205,8 @@ impl Admission {
     }
 
     fn count(&mut self, id: GrantId) {
+        let grant = &mut self.grants.slab[id.0];
+        grant.weight = self.executors.total.weigh(grant.holds.least(grant.request.each));
         let grant = &self.grants.slab[id.0];
         let executor = &mut self.executors[grant.executor];
         executor.used += grant.holds;
@@ -213,10 +218,10 @@ impl Admission {
             self.grants.long_pauses.insert((review_at, id));
         }
         if grant.gang {
-            self.grants.gang_vcores += u64::from(grant.holds.vcores);
+            self.grants.gang_weight += u64::from(grant.weight);
         } else {
-            self.grants.task_vcores += u64::from(grant.holds.vcores);
-            self.blocking.add_running(grant.work, grant.holds.vcores.into(), self.executors.vcores);
+            self.grants.task_weight += u64::from(grant.weight);
+            self.blocking.add_running(grant.work, grant.weight.into(), self.executors.total.vcores);
         }
     }
 
@@ -231,10 +236,10 @@ impl Admission {
             self.grants.long_pauses.remove(&(review_at, id));
         }
         if grant.gang {
-            self.grants.gang_vcores -= u64::from(grant.holds.vcores);
+            self.grants.gang_weight -= u64::from(grant.weight);
         } else {
-            self.grants.task_vcores -= u64::from(grant.holds.vcores);
-            self.blocking.add_running(grant.work, -i64::from(grant.holds.vcores), self.executors.vcores);
+            self.grants.task_weight -= u64::from(grant.weight);
+            self.blocking.add_running(grant.work, -i64::from(grant.weight), self.executors.total.vcores);
         }
     }
 }

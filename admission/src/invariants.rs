@@ -1,8 +1,7 @@
 //! Everything that must hold between calls, for tests and simulations to check.
 
-use gangway_common::Resources;
-
 use crate::Admission;
+use crate::Resources;
 use crate::grants::State;
 
 impl Admission {
@@ -21,13 +20,13 @@ impl Admission {
             let paused = grants().filter(|grant| matches!(grant.state, State::Paused { .. }));
             assert_eq!(executor.paused.len(), paused.count(), "paused tasks of {id}");
             if let Some(holder) = executor.holder {
-                assert!(self.reservations[holder].shares.contains_key(&id), "{id} is held for nothing");
+                assert!(self.reservations[&holder].shares.contains_key(&id), "{id} is held for nothing");
             }
             free += if executor.is_usable() { u64::from(executor.free().vcores) } else { 0 };
         }
         assert_eq!(self.executors.free, free);
-        assert!(self.reservations.is_sorted_by_key(|reservation| reservation.rank));
-        for (index, reservation) in self.reservations.iter().enumerate() {
+        assert_eq!(self.executors.room_in(&self.executors.kinds.with_free).0, free);
+        for (&rank, reservation) in &self.reservations {
             let slots = &reservation.shape.slots;
             assert!(self.gangs.get(reservation.rank.work).is_some(), "a reservation outlived its gang");
             for (group, slots) in slots.iter().enumerate() {
@@ -36,7 +35,10 @@ impl Admission {
             }
             for (&id, share) in &reservation.shares {
                 let (executor, demand) = (&self.executors[id], reservation.demand_on(id));
-                assert!(executor.is_usable() && executor.holder == Some(index));
+                assert!(executor.is_usable() && executor.holder == Some(rank));
+                for (slots, &count) in slots.iter().zip(&share.counts).filter(|&(_, &count)| count > 0) {
+                    assert!(self.is_eligible(id, slots.rules) && count <= slots.most_on_one_executor());
+                }
                 assert!(executor.capacity.covers(demand), "a reservation cannot fit on {id}");
                 assert_eq!(share.distance, self.outlook(executor, reservation.view).distance(demand));
             }

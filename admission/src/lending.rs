@@ -1,11 +1,13 @@
 //! What may start on an executor without delaying the gang that has reserved it.
 
-use gangway_common::{ExecutorId, Resources, Time};
+use fixedbitset::FixedBitSet;
+use gangway_common::{ExecutorId, Time};
+use itertools::Itertools;
 
 use crate::fit::{Placement, fit};
 use crate::gang_queue::{Gang, Rank};
 use crate::reservation::Reservation;
-use crate::{Admission, Policy, TaskRequest};
+use crate::{Admission, Policy, Resources, Slots, TaskRequest};
 
 /// Work that wants to start now.
 struct Claimant {
@@ -34,20 +36,37 @@ impl Admission {
             pausable: false,
             restartable: false,
         };
-        let borrows = |holder: usize| self.may_borrow(&claimant, &self.reservations[holder]);
-        let within_reach =
-            if (0..self.reservations.len()).any(borrows) { self.executors.free } else { self.executors.open };
-        if u64::from(shape.vcores) > within_reach {
+        let kinds = &self.executors.kinds;
+        let borrows = |holder: Rank| self.may_borrow(&claimant, &self.reservations[&holder]);
+        let mut eligible = kinds.eligible_for(&shape.slots);
+        let (free, open) = self.executors.room_in(&eligible);
+        let can_borrow = || self.borrowable(&claimant, &eligible).next().is_some();
+        if u64::from(shape.vcores) > free || u64::from(shape.vcores) > open && !can_borrow() {
             return None;
         }
         let narrowest = shape.slots.iter().map(|slots| slots.each.vcores).min()?;
-        let open = self.executors.by_open.range((narrowest, ExecutorId(0))..).rev().map(|&(_, id)| id);
-        let not_borrowed = open.filter(|&id| !self.executors[id].holder.is_some_and(borrows));
-        let candidates = not_borrowed.chain(self.borrowable(&claimant));
-        fit(&shape.slots, candidates.map(|id| (id, self.space(id, &claimant))))
+        // The first group's preferences give the order, and what only other groups may use comes last.
+        let first = kinds.verdicts(shape.slots[0].rules);
+        eligible.difference_with(&first.eligible);
+        let candidates = first.tiers.values().chain([&eligible]).flat_map(|tier| {
+            let most_open = |kind: usize| kinds.all[kind].by_open.range((narrowest, ExecutorId(0))..).rev();
+            let open = kinds.with_free.intersection(tier).map(most_open).kmerge_by(|one, other| one > other);
+            let not_borrowed =
+                open.map(|&(_, id)| id).filter(|&id| !self.executors[id].holder.is_some_and(borrows));
+            not_borrowed.chain(self.borrowable(&claimant, tier))
+        });
+        self.fit(&shape.slots, candidates.map(|id| (id, self.space(id, &claimant))))
     }
 
-    /// Where a task can start now. The fullest executor is preferred, which keeps others whole.
+    pub(crate) fn fit(
+        &self,
+        slots: &[Slots],
+        spaces: impl Iterator<Item = (ExecutorId, Resources)>,
+    ) -> Option<Placement> {
+        fit(slots, spaces, |executor, rules| self.executors.penalty(executor, rules))
+    }
+
+    /// Where a task can start now. Among those that suit it best the fullest is preferred, which keeps others whole.
     pub(crate) fn place_task(&self, request: TaskRequest) -> Option<ExecutorId> {
         let claimant = Claimant {
             rank: None,
@@ -56,9 +75,14 @@ impl Admission {
             pausable: request.pausable,
             restartable: request.restartable,
         };
-        let open = self.executors.by_open.range((request.each.vcores, ExecutorId(0))..).map(|&(_, id)| id);
-        open.chain(self.borrowable(&claimant)).find(|&id| {
+        let kinds = &self.executors.kinds;
+        let has_room = |&id: &ExecutorId| {
             self.executors[id].paused.is_empty() && self.space(id, &claimant).covers(request.each)
+        };
+        kinds.verdicts(request.rules).tiers.values().find_map(|tier| {
+            let fullest = |kind: usize| kinds.all[kind].by_open.range((request.each.vcores, ExecutorId(0))..);
+            let open = kinds.with_free.intersection(tier).flat_map(fullest).map(|&(_, id)| id);
+            open.chain(self.borrowable(&claimant, tier)).find(has_room)
         })
     }
 
@@ -69,15 +93,27 @@ impl Admission {
         claimant.outranks(reservation) || lends && (gives_way || reservation.not_before() > self.now)
     }
 
-    fn borrowable<'a>(&'a self, claimant: &'a Claimant) -> impl Iterator<Item = ExecutorId> + 'a {
-        let lenders = self.reservations.iter().filter(|reservation| self.may_borrow(claimant, reservation));
-        lenders.flat_map(|reservation| reservation.idle.iter().copied())
+    fn borrowable<'a>(
+        &'a self,
+        claimant: &'a Claimant,
+        kinds: &'a FixedBitSet,
+    ) -> impl Iterator<Item = ExecutorId> + 'a {
+        let lenders = self.reservations.values().filter(|reservation| {
+            !reservation.idle.is_empty()
+                && self.executors.kinds.touches(&reservation.shape.slots, kinds)
+                && self.may_borrow(claimant, reservation)
+        });
+        lenders
+            .flat_map(|reservation| reservation.idle.iter().copied())
+            .filter(|&id| kinds.contains(self.executors[id].kind))
     }
 
     fn space(&self, id: ExecutorId, claimant: &Claimant) -> Resources {
         let executor = &self.executors[id];
         let free = executor.free();
-        let Some(reservation) = executor.holder.map(|holder| &self.reservations[holder]) else { return free };
+        let Some(reservation) = executor.holder.map(|holder| &self.reservations[&holder]) else {
+            return free;
+        };
         let borrows = self.may_borrow(claimant, reservation);
         let not_before = if borrows { reservation.not_before() } else { Time::ZERO };
         if claimant.outranks(reservation) || claimant.ends_by.is_some_and(|end| end <= not_before) {

@@ -10,32 +10,40 @@ mod fit;
 mod gang_queue;
 mod grants;
 mod invariants;
+mod kinds;
 mod lending;
 mod make_way;
+mod names;
 mod offers;
 mod outlook;
 mod request;
 mod reservation;
 mod reserve;
+mod resources;
+mod rules;
 mod settings;
 mod stall;
 mod turn;
 mod why;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use gangway_common::{ExecutorId, Resources, Time};
+use gangway_common::placement::Traits;
+use gangway_common::{Amounts, ExecutorId, Time};
 
 pub use executors::Usage;
 pub use grants::GrantId;
+pub use kinds::RulesId;
 pub use request::{Decision, GangRequest, Share, Slots, TaskRequest, WorkId};
+pub use resources::{NAMES, Resources};
+pub use rules::TooManyNames;
 pub use settings::{Policy, Settings};
-pub use why::{Explanation, Shortfall, Wait};
+pub use why::{Exclusions, Explanation, Shortfall, Wait};
 
 use self::blocking_queue::BlockingQueue;
 use self::executors::Executors;
-use self::gang_queue::GangQueue;
+use self::gang_queue::{GangQueue, Rank};
 use self::grants::Grants;
 use self::reservation::Reservation;
 use self::turn::Turn;
@@ -47,8 +55,8 @@ pub struct Admission {
     grants: Grants,
     gangs: GangQueue,
     blocking: BlockingQueue,
-    /// In queue order. No two share an executor.
-    reservations: Vec<Reservation>,
+    /// No two share an executor.
+    reservations: BTreeMap<Rank, Reservation>,
     /// Whether a starved gang might now get a reservation that it could not get before.
     reserve_again: bool,
     /// Executors that have gained room since the last offers.
@@ -69,7 +77,7 @@ impl Admission {
             grants: Grants::default(),
             gangs: GangQueue::default(),
             blocking: BlockingQueue::new(settings),
-            reservations: Vec::new(),
+            reservations: BTreeMap::new(),
             reserve_again: false,
             freed: Vec::new(),
             avoided: BTreeSet::new(),
@@ -78,8 +86,8 @@ impl Admission {
         }
     }
 
-    pub fn add_executor(&mut self, id: ExecutorId, capacity: Resources) {
-        self.executors.add(id, capacity);
+    pub fn add_executor(&mut self, id: ExecutorId, capacity: Amounts, traits: Traits) {
+        self.executors.add(id, capacity, traits);
         self.set_available(id, true);
     }
 
@@ -109,9 +117,8 @@ impl Admission {
 
     fn usability_changed(&mut self, id: ExecutorId) {
         if let Some(holder) = self.executors[id].holder {
-            self.drop_reservations_from(holder);
+            self.drop_reservation(holder);
         }
-        self.executors.recount(id);
         self.reserve_again = true;
         self.freed.push(id);
         self.refresh(id);
@@ -120,6 +127,7 @@ impl Admission {
     /// Queues a gang. Its place comes from `queued_at`, so one that is queued again gets its old place.
     pub fn queue_gang(&mut self, work: WorkId, request: GangRequest) {
         self.withdraw(work);
+        request.slots.iter().for_each(|slots| self.executors.kinds.note_change_for(slots.rules));
         self.gangs.insert(work, request, false, self.settings.patience_of_gangs());
     }
 
@@ -133,6 +141,7 @@ impl Admission {
             ..request
         };
         self.blocking.set_waiting(work, request, waiting);
+        self.executors.kinds.note_change_for(request.rules);
         if waiting == 0 {
             self.dequeue_gang(work);
         }
@@ -145,8 +154,8 @@ impl Admission {
     }
 
     fn dequeue_gang(&mut self, work: WorkId) {
-        if let Some(index) = self.reservation_of(work) {
-            self.drop_reservations_from(index);
+        if let Some(gang) = self.gangs.get(work) {
+            self.drop_reservation(gang.rank);
         }
         // The next gang of its shape may be able to reserve.
         self.reserve_again |= self.gangs.remove(work);

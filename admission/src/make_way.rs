@@ -2,18 +2,19 @@
 
 use std::cmp::Reverse;
 
-use gangway_common::{ExecutorId, Resources, Time};
+use gangway_common::{ExecutorId, Time};
 
+use crate::gang_queue::Rank;
 use crate::grants::State;
 use crate::outlook::Viewpoint;
-use crate::{Admission, Decision, GrantId};
+use crate::{Admission, Decision, GrantId, Resources};
 
 impl Admission {
     /// Clears a covered reservation. Returns whether its gang can start now.
     ///
     /// Nothing is paused until evicted tasks have gone, so paused tasks lose no more time than they must.
-    pub(crate) fn make_way(&mut self, index: usize, decisions: &mut Vec<Decision>) -> bool {
-        let reservation = &self.reservations[index];
+    pub(crate) fn make_way(&mut self, rank: Rank, decisions: &mut Vec<Decision>) -> bool {
+        let reservation = &self.reservations[&rank];
         let view = reservation.view;
         let mut in_the_way: Vec<_> =
             reservation.shares.keys().map(|&id| (id, reservation.demand_on(id))).collect();
@@ -22,7 +23,7 @@ impl Admission {
         for &(id, demand) in &in_the_way {
             clear &= self.evict_for(id, demand, view, decisions);
         }
-        self.reservations[index].clearing = !clear;
+        self.reservations.entry(rank).and_modify(|reservation| reservation.clearing = !clear);
         if clear {
             for (id, demand) in in_the_way {
                 self.pause_for(id, demand, view, decisions);
@@ -49,7 +50,7 @@ impl Admission {
             let kept = executor.used - by_pausing;
             let lack = demand - (executor.capacity - (kept - leaving.sum()));
             let helps = |id: GrantId, holds: Resources| {
-                lack.memory > 0 && holds.memory > 0
+                !lack.least(holds).without_vcores().is_none()
                     || lack.vcores > 0 && holds.vcores > 0 && !pausable.contains(&id)
             };
             let victims = grants().filter(|&(id, grant)| view.may_evict(grant) && helps(id, grant.holds));
@@ -98,7 +99,7 @@ impl Admission {
 
     pub(crate) fn resume_paused(&mut self, decisions: &mut Vec<Decision>) {
         for id in self.executors.resumable.clone() {
-            if self.executors[id].holder.is_some_and(|holder| self.reservations[holder].clearing) {
+            if self.executors[id].holder.is_some_and(|holder| self.reservations[&holder].clearing) {
                 continue;
             }
             while let Some(&paused) = self.executors[id].paused.first()

@@ -1,22 +1,23 @@
 //! `revive_offers`: one pass over what has changed, from the highest priority down.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use gangway_common::{ExecutorId, Resources, Time};
+use fixedbitset::FixedBitSet;
+use gangway_common::{ExecutorId, Time};
 
+use crate::blocking_queue::Head;
 use crate::fit::{Placement, demand};
 use crate::gang_queue::{Rank, Shape};
 use crate::turn::Parts;
-use crate::{Admission, Decision, GangRequest, Share, Slots, TaskRequest, WorkId};
+use crate::{Admission, Decision, GangRequest, Resources, Share, TaskRequest, WorkId};
 
-/// Each reservation costs a pass over the executors to make, so their number is bounded.
+/// Each reservation costs a pass over the executors to make, so the number that compete is bounded.
 const MOST_RESERVATIONS: usize = 16;
 
 impl Admission {
     /// Starts all that may start at `now`, and appends what the caller must do to `decisions`.
     pub fn revive_offers(&mut self, now: Time, decisions: &mut Vec<Decision>) {
+        self.executors.kinds.begin_offers();
         self.advance(now, decisions);
         self.offer(decisions);
         let blocking_waits = !self.blocking.is_empty() || !self.grants.long_pauses.is_empty();
@@ -28,9 +29,9 @@ impl Admission {
                 self.offer(decisions);
             }
         } else {
-            let part = |vcores: u64| vcores as f64 / self.executors.vcores.max(1) as f64;
+            let part = |vcores: u64| vcores as f64 / self.executors.total.vcores.max(1) as f64;
             let parts =
-                Parts { gangs: part(self.grants.gang_vcores), blocking: part(self.grants.task_vcores) };
+                Parts { gangs: part(self.grants.gang_weight), blocking: part(self.grants.task_weight) };
             self.turn.observe(parts);
         }
         // After the offers, so that a gang which fits at its last moment still runs as a gang.
@@ -71,11 +72,11 @@ impl Admission {
                 self.start_gangs_that_fit(priority, decisions);
             }
             self.resume_paused(decisions);
-            let left_waiting = self.start_tasks(priority, decisions);
+            let too_large = self.start_tasks(priority, decisions);
             if self.turn.active {
                 self.start_gangs_that_fit(priority, decisions);
             }
-            self.notice_passed_over(&left_waiting, &decisions[first..]);
+            self.notice_passed_over(priority, too_large, &decisions[first..]);
             above = Some(priority);
         }
         self.resume_paused(decisions);
@@ -84,28 +85,31 @@ impl Admission {
 
     /// Gives starved gangs their reservations, oldest first, and starts those that are covered.
     fn serve_starved(&mut self, priority: i32, decisions: &mut Vec<Decision>) {
-        if !self.reserve_again && self.reservations.iter().all(|reservation| reservation.missing > 0) {
+        if !self.reserve_again && self.reservations.values().all(|reservation| reservation.missing > 0) {
             return;
         }
-        let mut walk =
-            self.gangs.walk(priority, self.executors.vcores, self.executors.version, |_| Duration::ZERO);
+        let mut walk = self.gangs.walk(
+            priority,
+            self.executors.total.vcores,
+            self.executors.version,
+            |_| true,
+            |_| Duration::ZERO,
+        );
         while let Some(rank) = walk.next()
             && self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now)
         {
             let shape = self.gangs[rank.work].shape.clone();
-            let reserved = self.reservation_of(rank.work);
-            let older = &self.reservations[..self.reservations.partition_point(|older| older.rank < rank)];
-            if older.len() == MOST_RESERVATIONS || older.iter().any(|older| older.wants_every_vcore()) {
-                return;
-            }
-            if reserved.is_none() && self.yields_to_turn(&shape) {
+            let reserved = self.reservations.contains_key(&rank);
+            if !reserved && (self.is_shut_out(rank, &shape) || self.yields_to_turn(&shape)) {
                 continue;
             }
-            let mut placement = reserved.map_or_else(|| self.place_gang(&self.gangs[rank.work]), |_| None);
+            let mut placement = if reserved { None } else { self.place_gang(&self.gangs[rank.work]) };
             if placement.is_none() {
-                let Some(index) = reserved.or_else(|| self.reserve(rank)) else { continue };
-                if self.reservations[index].missing == 0 && self.make_way(index, decisions) {
-                    placement = Some(self.reservations[index].placement());
+                if !reserved && self.reserve(rank).is_none() {
+                    continue;
+                }
+                if self.reservations[&rank].missing == 0 && self.make_way(rank, decisions) {
+                    placement = Some(self.reservations[&rank].placement());
                 }
             }
             walk.continue_after(&self.gangs, &shape, rank);
@@ -117,11 +121,31 @@ impl Admission {
         }
     }
 
+    /// Whether older reservations leave a gang nothing to reserve.
+    fn is_shut_out(&self, rank: Rank, shape: &Shape) -> bool {
+        let (kinds, mut claimed, mut rivals) = (&self.executors.kinds, FixedBitSet::new(), 0);
+        for (_, older) in self
+            .reservations
+            .range(..rank)
+            .filter(|(_, older)| kinds.compete(&older.shape.slots, &shape.slots))
+        {
+            rivals += 1;
+            if older.wants_every_vcore() {
+                claimed.union_with(&kinds.eligible_for(&older.shape.slots));
+            }
+        }
+        rivals >= MOST_RESERVATIONS
+            || rivals > 0
+                && shape.slots.iter().any(|slots| kinds.verdicts(slots.rules).eligible.is_subset(&claimed))
+    }
+
     fn begin_turn_if_owed(&mut self) {
         if self.turn.begin_if_owed(self.settings.debt_for_a_turn()) {
-            let first =
-                self.reservations.iter().position(|reservation| self.yields_to_turn(&reservation.shape));
-            self.drop_reservations_from(first.unwrap_or(self.reservations.len()));
+            while let Some(yielding) =
+                self.reservations.values().find(|reservation| self.yields_to_turn(&reservation.shape))
+            {
+                self.drop_reservation(yielding.rank);
+            }
         }
     }
 
@@ -138,11 +162,14 @@ impl Admission {
         } else {
             |_| Duration::ZERO
         };
-        let mut walk = self.gangs.walk(priority, self.executors.free, self.executors.version, key);
+        let kinds = &self.executors.kinds;
+        let may_fit_now = |shape: &Shape| kinds.touches(&shape.slots, &kinds.worth_trying);
+        let mut walk =
+            self.gangs.walk(priority, self.executors.free, self.executors.version, may_fit_now, key);
         while let Some(rank) = walk.next() {
             let gang = &self.gangs[rank.work];
             let shape = gang.shape.clone();
-            if self.reservation_of(rank.work).is_some() {
+            if self.reservations.contains_key(&rank) {
                 walk.continue_after(&self.gangs, &shape, rank);
             } else if let Some(placement) = self.place_gang(gang) {
                 walk.continue_after(&self.gangs, &shape, rank);
@@ -169,25 +196,31 @@ impl Admission {
     /// Gives each free vcore to the job that has the fewest. Returns the work whose turn it was but
     /// which was too large.
     fn start_tasks(&mut self, priority: i32, decisions: &mut Vec<Decision>) -> Vec<(WorkId, TaskRequest)> {
-        let mut too_large = Vec::new();
-        if self.executors.free == 0 {
-            return too_large;
-        }
-        let mut heads: BinaryHeap<_> = self.blocking.heads(priority).map(Reverse).collect();
+        let (mut too_large, mut first) = (Vec::new(), Head { priority, ..Head::default() });
         while self.executors.free > 0
-            && let Some(Reverse((place, request))) = heads.pop()
+            && let Some(head) = self.next_head_to_try(first)
+            && let Some((work, request)) = self.blocking.work_of(head)
         {
-            let Some((current, work)) = self.blocking.head(request) else { continue };
-            if current == place {
-                let Some(executor) = self.place_task(request) else {
-                    too_large.extend((request.each != Resources::vcores(1)).then_some((work, request)));
-                    continue;
-                };
-                self.start_task(work, executor, decisions);
-            }
-            heads.push(Reverse((current, request)));
+            let Some(executor) = self.place_task(request) else {
+                too_large.extend((request.each != Resources::vcores(1)).then_some((work, request)));
+                first = Head { class: head.class + 1, ..head };
+                continue;
+            };
+            self.start_task(work, executor, decisions);
+            // A job that is nearly done can move forward by being served.
+            let place = self.blocking.place_of(work.job).map_or(head.place, |place| place.min(head.place));
+            first = Head { place, class: 0, priority };
         }
         too_large
+    }
+
+    fn next_head_to_try(&self, first: Head) -> Option<Head> {
+        let kinds = &self.executors.kinds;
+        let may_start = |&(_, rules): &(Head, _)| {
+            let eligible = &kinds.verdicts(rules).eligible;
+            !eligible.is_disjoint(&kinds.with_free) && !eligible.is_disjoint(&kinds.worth_trying)
+        };
+        self.blocking.heads(first).find(may_start).map(|(head, _)| head)
     }
 
     fn start_task(&mut self, work: WorkId, executor: ExecutorId, decisions: &mut Vec<Decision>) {
@@ -199,16 +232,38 @@ impl Admission {
     }
 
     /// A large task that smaller work passes would starve as a gang does, so it queues as a gang of one.
-    fn notice_passed_over(&mut self, too_large: &[(WorkId, TaskRequest)], decisions: &[Decision]) {
-        for &(work, request) in too_large {
-            let passes = |decision: &Decision| match *decision {
-                Decision::StartTask { grant, .. } => !self.grants[grant].request.each.covers(request.each),
-                _ => matches!(decision, Decision::StartGang { .. }),
+    ///
+    /// So does a task whose part of the cluster goes to gangs, since turns go by the whole cluster.
+    fn notice_passed_over(
+        &mut self,
+        priority: i32,
+        mut waiting: Vec<(WorkId, TaskRequest)>,
+        decisions: &[Decision],
+    ) {
+        let kinds = &self.executors.kinds;
+        if kinds.all.len() > 1
+            && decisions.iter().any(|decision| matches!(decision, Decision::StartGang { .. }))
+        {
+            let is_confined =
+                |&(_, rules): &(Head, _)| kinds.verdicts(rules).eligible.count_ones(..) < kinds.all.len();
+            let heads = self.blocking.heads(Head { priority, ..Head::default() }).filter(is_confined);
+            waiting.extend(heads.filter_map(|(head, _)| self.blocking.work_of(head)));
+        }
+        for (work, request) in waiting {
+            let passes = |decision: &Decision| match decision {
+                &Decision::StartTask { grant, executor, .. } => {
+                    !self.grants[grant].request.each.covers(request.each)
+                        && self.is_eligible(executor, request.rules)
+                }
+                Decision::StartGang { shares, .. } => {
+                    shares.iter().any(|share| self.is_eligible(share.executor, request.rules))
+                }
+                _ => false,
             };
             let waits = self.blocking.get(work).is_some_and(|tasks| tasks.waiting > 0);
             if waits && self.gangs.get(work).is_none() && decisions.iter().any(passes) {
                 let gang = GangRequest {
-                    slots: vec![Slots { each: request.each, count: 1 }],
+                    slots: vec![request.one_slot()],
                     priority: request.priority,
                     queued_at: self.now,
                     time_limit: request.time_limit,

@@ -1,10 +1,13 @@
 //! What a starved gang can expect of one executor, and when.
 
-use gangway_common::{Resources, Time};
+use gangway_common::Time;
 
 use crate::executors::Executor;
 use crate::grants::{Grant, State};
-use crate::{Admission, GrantId};
+use crate::{Admission, GrantId, Resources};
+
+/// A named resource can be counted in millions, and more than this says nothing of the wait.
+const MOST_DEVICES: u32 = 64;
 
 /// What it is about a gang that changes its outlook.
 #[derive(Clone, Copy)]
@@ -34,7 +37,7 @@ pub(crate) struct Outlook {
 pub(crate) struct Distance {
     /// The earliest that it could be covered if tasks with time limits ran up to them.
     pub not_before: Time,
-    /// Vcores that must still come free. Any lack of memory counts as one more.
+    /// Vcores and devices that must still come free. Any lack of memory counts as one more.
     pub missing: u32,
 }
 
@@ -57,7 +60,8 @@ impl Outlook {
             (hoped, not_before) = (hoped + held, end);
         }
         let lack = demand - self.room;
-        Distance { not_before, missing: lack.vcores + u32::from(lack.memory > 0) }
+        let devices: u32 = lack.named.iter().map(|&units| units.min(MOST_DEVICES)).sum();
+        Distance { not_before, missing: lack.vcores + devices + u32::from(lack.memory > 0) }
     }
 }
 

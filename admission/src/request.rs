@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use gangway_common::{ExecutorId, JobId, Resources, Time};
+use gangway_common::{ExecutorId, JobId, Time};
 
-use crate::GrantId;
+use crate::{GrantId, Resources, RulesId};
 
 /// A gang, or a set of like tasks. `part` tells apart those of one job, and is the caller's to choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,9 +18,21 @@ pub struct WorkId {
 pub struct Slots {
     pub each: Resources,
     pub count: u32,
+    pub rules: RulesId,
+    /// No two of them may share an executor.
+    pub apart: bool,
 }
 
 impl Slots {
+    /// Slots that may go anywhere that has no taint against them.
+    pub fn new(each: Resources, count: u32) -> Slots {
+        Slots { each, count, rules: RulesId::default(), apart: false }
+    }
+
+    pub(crate) fn most_on_one_executor(&self) -> u32 {
+        if self.apart { 1 } else { self.count }
+    }
+
     pub fn total(groups: &[Slots]) -> Resources {
         groups.iter().map(|slots| slots.each * slots.count).sum()
     }
@@ -36,14 +48,20 @@ pub struct GangRequest {
     pub fall_back_at: Option<Time>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TaskRequest {
-    // First, so that requests sort by it.
     pub priority: i32,
     pub each: Resources,
+    pub rules: RulesId,
     pub time_limit: Option<Duration>,
     pub pausable: bool,
     pub restartable: bool,
+}
+
+impl TaskRequest {
+    pub fn one_slot(&self) -> Slots {
+        Slots { rules: self.rules, ..Slots::new(self.each, 1) }
+    }
 }
 
 /// Decisions must be carried out in order: a pause comes before the start that needs it.

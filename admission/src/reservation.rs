@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gangway_common::{ExecutorId, Resources, Time};
+use gangway_common::{ExecutorId, Time};
 
+use crate::Resources;
 use crate::fit::{Placement, demand};
 use crate::gang_queue::{Rank, Shape};
 use crate::outlook::{Distance, Outlook, Viewpoint};
@@ -56,9 +57,9 @@ impl Reservation {
         self.short.last().map_or(Time::ZERO, |(distance, _)| distance.not_before)
     }
 
-    /// Whether any single vcore that comes free is of use to it, which leaves nothing for younger gangs.
+    /// Whether any vcore that comes free where it may run is of use to it, which leaves none for younger gangs.
     pub fn wants_every_vcore(&self) -> bool {
-        self.shape.slots.iter().all(|slots| slots.each == Resources::vcores(1))
+        self.shape.slots.iter().all(|slots| slots.each == Resources::vcores(1) && !slots.apart)
     }
 
     /// Takes note of a change in an executor or in the share on it. Returns whether there still is a share.

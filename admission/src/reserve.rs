@@ -3,19 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use gangway_common::{ExecutorId, Resources, Time};
+use gangway_common::ExecutorId;
 
-use crate::fit::{Placement, fit, largest_first};
+use crate::executors::Executors;
+use crate::fit::{Placement, largest_first};
 use crate::gang_queue::{Gang, Rank};
 use crate::outlook::{Outlook, Viewpoint};
 use crate::reservation::Reservation;
-use crate::{Admission, Slots, WorkId};
+use crate::{Admission, Resources, Slots};
 
 impl Admission {
-    pub(crate) fn reservation_of(&self, work: WorkId) -> Option<usize> {
-        self.reservations.iter().position(|reservation| reservation.rank.work == work)
-    }
-
     pub(crate) fn viewpoint(&self, gang: &Gang) -> Viewpoint {
         Viewpoint {
             priority: gang.shape.priority,
@@ -26,13 +23,13 @@ impl Admission {
 
     /// Whether the slots would fit if the usable executors had nothing else to do.
     pub fn could_fit(&self, slots: &[Slots]) -> bool {
-        u64::from(Slots::total(slots).vcores) <= self.executors.vcores
-            && fit(slots, self.executors.usable().map(|(id, executor)| (id, executor.capacity))).is_some()
+        let capacities = self.executors.usable_for(slots).map(|(id, executor)| (id, executor.capacity));
+        u64::from(Slots::total(slots).vcores) <= self.executors.total.vcores
+            && self.fit(slots, capacities).is_some()
     }
 
     /// Reserves for a starved gang among the executors that older reservations have left.
-    pub(crate) fn reserve(&mut self, rank: Rank) -> Option<usize> {
-        let index = self.reservations.partition_point(|older| older.rank < rank);
+    pub(crate) fn reserve(&mut self, rank: Rank) -> Option<()> {
         self.inherit_stalls(rank.work);
         let gang = &self.gangs[rank.work];
         let (shape, view) = (gang.shape.clone(), self.viewpoint(gang));
@@ -40,25 +37,35 @@ impl Admission {
             self.gangs.mark_impossible(&shape, self.executors.version);
             return None;
         }
-        let left =
-            self.executors.usable().filter(|(_, executor)| executor.holder.is_none_or(|held| held >= index));
+        let left = self
+            .executors
+            .usable_for(&shape.slots)
+            .filter(|(_, executor)| executor.holder.is_none_or(|held| held >= rank));
         let outlooks: Vec<_> = left.map(|(id, executor)| (id, self.outlook(executor, view))).collect();
-        let any = fit(&shape.slots, outlooks.iter().map(|(id, outlook)| (*id, outlook.eventually())))?;
-        let placement = soonest(&shape.slots, &outlooks).unwrap_or(any);
-
-        self.drop_reservations_from(index);
+        let any = self.fit(&shape.slots, outlooks.iter().map(|(id, outlook)| (*id, outlook.eventually())))?;
+        let placement = soonest(&shape.slots, &outlooks, &self.executors).unwrap_or(any);
+        self.drop_rivals(rank, &shape.slots);
         let executors: Vec<_> = placement.iter().map(|&(executor, _)| executor).collect();
-        self.reservations.push(Reservation::new(rank, shape, view, placement));
+        self.reservations.insert(rank, Reservation::new(rank, shape, view, placement));
         for executor in executors {
-            self.executors[executor].holder = Some(index);
+            self.executors[executor].holder = Some(rank);
             self.refresh(executor);
         }
-        Some(index)
+        Some(())
     }
 
-    /// Younger reservations go too: they were made from what this one left, and are made again.
-    pub(crate) fn drop_reservations_from(&mut self, index: usize) {
-        for reservation in self.reservations.split_off(index) {
+    pub(crate) fn drop_reservation(&mut self, rank: Rank) {
+        if let Some(shape) = self.reservations.get(&rank).map(|reservation| reservation.shape.clone()) {
+            self.drop_rivals(rank, &shape.slots);
+        }
+    }
+
+    /// Drops a gang's reservation, and the younger ones that were made from what it left. They are made again.
+    fn drop_rivals(&mut self, rank: Rank, slots: &[Slots]) {
+        let is_rival = |&other: &Rank, reservation: &mut Reservation| {
+            other == rank || self.executors.kinds.compete(slots, &reservation.shape.slots)
+        };
+        for (_, reservation) in self.reservations.extract_if(rank.., is_rival).collect::<Vec<_>>() {
             self.reserve_again = true;
             for &executor in reservation.shares.keys() {
                 self.executors[executor].holder = None;
@@ -70,9 +77,16 @@ impl Admission {
     /// Brings the indexes and the executor's reservation up to date with it.
     pub(crate) fn refresh(&mut self, id: ExecutorId) {
         let mut unreserved = u32::MAX;
-        if let Some(holder) = self.executors[id].holder {
-            let outlook = self.outlook(&self.executors[id], self.reservations[holder].view);
-            let reservation = &mut self.reservations[holder];
+        if let Some(holder) = self.executors[id].holder
+            && let outlook = self.outlook(&self.executors[id], self.reservations[&holder].view)
+            && let Some(reservation) = self.reservations.get_mut(&holder)
+        {
+            // What it can lend elsewhere depends on this executor too.
+            reservation
+                .shape
+                .slots
+                .iter()
+                .for_each(|slots| self.executors.kinds.note_change_for(slots.rules));
             if reservation.update(id, &outlook) {
                 unreserved = (outlook.room - reservation.demand_on(id)).vcores;
             } else {
@@ -88,29 +102,35 @@ impl Admission {
         let mut freed = std::mem::take(&mut self.freed);
         freed.sort_unstable();
         freed.dedup();
-        let mut index = 0;
-        while index < self.reservations.len() {
-            for &executor in &freed {
-                self.move_slots_to(executor, index);
-            }
-            index += 1;
+        let is_short = |reservation: &&Reservation| reservation.missing > 0;
+        let kinds = &self.executors.kinds;
+        let short = self
+            .reservations
+            .values()
+            .filter(is_short)
+            .filter(|reservation| kinds.touches(&reservation.shape.slots, &kinds.worth_trying));
+        for rank in short.map(|reservation| reservation.rank).collect::<Vec<_>>() {
+            freed.iter().for_each(|&executor| self.move_slots_to(executor, rank));
         }
         freed.clear();
         self.freed = freed;
     }
 
-    fn move_slots_to(&mut self, id: ExecutorId, index: usize) {
-        let Some(executor) = self.executors.get(id) else { return };
-        if !executor.is_usable() || executor.holder.is_some_and(|holder| holder < index) {
+    fn move_slots_to(&mut self, id: ExecutorId, rank: Rank) {
+        let (Some(executor), Some(reservation)) = (self.executors.get(id), self.reservations.get(&rank))
+        else {
+            return;
+        };
+        if !executor.is_usable() || executor.holder.is_some_and(|holder| holder < rank) {
             return;
         }
-        let outlook = self.outlook(executor, self.reservations[index].view);
-        while let Some((group, from)) = self.slot_worth_moving(index, id, &outlook) {
-            if let Some(younger) = self.executors[id].holder.filter(|&holder| holder > index) {
-                self.drop_reservations_from(younger);
+        let outlook = self.outlook(executor, reservation.view);
+        while let Some((group, from)) = self.slot_worth_moving(rank, id, &outlook) {
+            if let Some(younger) = self.executors[id].holder.filter(|&holder| holder > rank) {
+                self.drop_reservation(younger);
             }
-            self.executors[id].holder = Some(index);
-            self.reservations[index].move_slot(group, from, id);
+            self.executors[id].holder = Some(rank);
+            self.reservations.entry(rank).and_modify(|reservation| reservation.move_slot(group, from, id));
             self.refresh(from);
             self.refresh(id);
         }
@@ -119,21 +139,24 @@ impl Admission {
     /// Every move lowers what is missing, so a reservation cannot wander for ever.
     fn slot_worth_moving(
         &self,
-        index: usize,
+        rank: Rank,
         to: ExecutorId,
         outlook: &Outlook,
     ) -> Option<(usize, ExecutorId)> {
-        let reservation = &self.reservations[index];
+        let reservation = &self.reservations[&rank];
         let (demand, eventually) = (reservation.demand_on(to), outlook.eventually());
         let before = outlook.distance(demand);
         let &(worst, from) = reservation.short.iter().rev().find(|&&(_, from)| from != to)?;
         let (outlook_there, demand_there) =
             (self.outlook(&self.executors[from], reservation.view), reservation.demand_on(from));
         let slots = reservation.shape.slots.iter().zip(&reservation.shares[&from].counts);
-        let group = slots.into_iter().position(|(slots, &count)| {
+        let here = |group: usize| reservation.shares.get(&to).map_or(0, |share| share.counts[group]);
+        let group = slots.enumerate().position(|(group, (slots, &count))| {
             let after = outlook.distance(demand + slots.each);
             let relief = worst.missing - outlook_there.distance(demand_there - slots.each).missing;
             count > 0
+                && here(group) < slots.most_on_one_executor()
+                && self.is_eligible(to, slots.rules)
                 && eventually.covers(demand + slots.each)
                 && after.missing - before.missing < relief
                 && after.not_before <= worst.not_before
@@ -143,16 +166,18 @@ impl Admission {
 }
 
 /// Gives each slot to the executor that is likely to have room for it soonest, and pauses the least.
-fn soonest(groups: &[Slots], outlooks: &[(ExecutorId, Outlook)]) -> Option<Placement> {
+fn soonest(groups: &[Slots], outlooks: &[(ExecutorId, Outlook)], executors: &Executors) -> Option<Placement> {
     let mut demands = vec![Resources::NONE; outlooks.len()];
     let mut counts = vec![Vec::new(); outlooks.len()];
     for group in largest_first(groups) {
-        let Slots { each, count } = groups[group];
-        let offer = |index: usize, demand: Resources| -> Option<Reverse<(Time, u32, u32, usize)>> {
-            let outlook = &outlooks[index].1;
+        let Slots { each, count, rules, apart } = groups[group];
+        let offer = |index: usize, demand: Resources| {
+            let (id, outlook) = &outlooks[index];
+            let penalty = executors.penalty(*id, rules)?;
             let (before, after) = (outlook.distance(demand), outlook.distance(demand + each));
             let displaced = ((demand + each).least(outlook.room) - outlook.free).vcores;
-            let offer = Reverse((after.not_before, after.missing - before.missing, displaced, index));
+            let offer =
+                Reverse((after.not_before, after.missing - before.missing, penalty, displaced, index));
             outlook.eventually().covers(demand + each).then_some(offer)
         };
         let mut offers: BinaryHeap<_> =
@@ -162,7 +187,7 @@ fn soonest(groups: &[Slots], outlooks: &[(ExecutorId, Outlook)]) -> Option<Place
             demands[index] += each;
             counts[index].resize(groups.len(), 0);
             counts[index][group] += 1;
-            offers.extend(offer(index, demands[index]));
+            offers.extend(offer(index, demands[index]).filter(|_| !apart));
         }
     }
     let placement = outlooks.iter().map(|&(executor, _)| executor).zip(counts);

@@ -15,7 +15,7 @@ impl Admission {
     /// Starts, restarts or stops each reservation's stall clock.
     pub(crate) fn watch_drains(&mut self) {
         let tasks_wait = !self.blocking.is_empty();
-        for reservation in &mut self.reservations {
+        for reservation in self.reservations.values_mut() {
             // Gangs with time limits are served by lending, and need no stall.
             let gangs_wait = self.gangs.without_limit > usize::from(reservation.shape.time_limit.is_none());
             let wasting =
@@ -31,7 +31,7 @@ impl Admission {
     }
 
     pub(crate) fn stall_deadline(&self) -> Option<Time> {
-        self.reservations.iter().filter_map(|reservation| self.stalls_at(reservation)).min()
+        self.reservations.values().filter_map(|reservation| self.stalls_at(reservation)).min()
     }
 
     fn stalls_at(&self, reservation: &Reservation) -> Option<Time> {
@@ -42,20 +42,22 @@ impl Admission {
     /// Marks what a stalled drain waits for as stuck. Its gang then reserves around that, if it can.
     pub(crate) fn end_stalled_drains(&mut self) {
         let now = self.now;
-        while let Some(index) = self
+        while let Some(rank) = self
             .reservations
-            .iter()
-            .position(|reservation| self.stalls_at(reservation).is_some_and(|at| at <= now))
-            && let Some((since, _)) = self.reservations[index].wasting.take()
+            .values()
+            .find(|reservation| self.stalls_at(reservation).is_some_and(|at| at <= now))
+            .map(|reservation| reservation.rank)
+            && let Some((since, _)) =
+                self.reservations.get_mut(&rank).and_then(|reservation| reservation.wasting.take())
         {
             let stuck =
                 self.grants.iter().filter(|(_, grant)| grant.started <= since && self.is_overdue(grant));
             let stuck: Vec<_> = stuck.map(|(id, _)| id).collect();
-            if !stuck.iter().any(|&id| self.executors[self.grants[id].executor].holder == Some(index)) {
+            if !stuck.iter().any(|&id| self.executors[self.grants[id].executor].holder == Some(rank)) {
                 continue;
             }
-            let work = self.reservations[index].rank.work;
-            self.drop_reservations_from(index);
+            let work = rank.work;
+            self.drop_reservation(rank);
             for id in stuck {
                 self.change(id, |grant| _ = grant.stuck_at.get_or_insert(now));
             }

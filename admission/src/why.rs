@@ -4,18 +4,20 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use gangway_common::{JobId, Resources, Time};
+use gangway_common::placement::Exclusion;
+use gangway_common::{Amounts, ExecutorId, JobId, Time};
 
 use crate::gang_queue::{Gang, Rank};
 use crate::grants::{Grant, State};
-use crate::{Admission, Slots, WorkId};
+use crate::{Admission, Resources, Slots, WorkId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     NoExecutors,
     /// It would not fit even if the cluster were idle, so it holds nothing.
-    Impossible(Shortfall),
-    /// The gang has not waited long enough to reserve, and other work may pass it.
+    Impossible(Box<Shortfall>),
+    /// The gang has not waited long enough to reserve, and other work may pass it. No vcores are
+    /// `missing` if it lacks only other resources, or room in the right places.
     Queued {
         missing: u32,
         reserves_at: Option<Time>,
@@ -24,7 +26,7 @@ pub enum Wait {
     Behind {
         holder: WorkId,
     },
-    /// The gang has a reservation, of which this many vcores are still busy.
+    /// The gang has a reservation, of which this many vcores or devices are still busy.
     Draining {
         missing: u32,
     },
@@ -44,16 +46,22 @@ pub enum Wait {
     },
 }
 
-/// What is asked for, beside what the usable executors have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is asked for, beside what the usable executors have that its rules allow.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortfall {
-    pub needs: Resources,
-    pub cluster: Resources,
-    pub largest_slot: Resources,
-    pub largest_executor: Resources,
+    pub needs: Amounts,
+    pub cluster: Amounts,
+    pub largest_slot: Amounts,
+    pub largest_executor: Amounts,
     /// How many of the largest slot the idle cluster could hold.
     pub slots_that_fit: u32,
+    /// How many executors it needs for slots that are kept apart.
+    pub executors_apart: u32,
+    pub eligible_executors: usize,
 }
+
+/// The usable executors that rules keep some work from, by the reason.
+pub type Exclusions = BTreeMap<Exclusion, Vec<ExecutorId>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Explanation {
@@ -64,12 +72,7 @@ pub struct Explanation {
     pub holders: Vec<(JobId, u32)>,
     /// From time limits and from how long sibling tasks took, where those are known.
     pub estimated_start: Option<Time>,
-}
-
-impl Explanation {
-    pub fn without_executors() -> Self {
-        Explanation { wait: Wait::NoExecutors, ahead: 0, holders: Vec::new(), estimated_start: None }
-    }
+    pub excluded: Exclusions,
 }
 
 impl Admission {
@@ -80,60 +83,105 @@ impl Admission {
             Some(gang) => gang.shape.slots.clone(),
             None => {
                 let tasks = self.blocking.get(work).filter(|tasks| tasks.waiting > 0)?;
-                vec![Slots { each: tasks.request.each, count: 1 }]
+                vec![tasks.request.one_slot()]
             }
         };
-        if self.executors.vcores == 0 {
-            return Some(Explanation::without_executors());
-        }
-        if let Some(shortfall) = self.shortfall(&slots) {
-            return Some(Explanation {
-                wait: Wait::Impossible(shortfall),
-                ..Explanation::without_executors()
-            });
-        }
-        Some(match gang {
-            Some(gang) => self.explain_gang(gang),
-            None => self.explain_tasks(work, slots[0].each),
+        self.why_impossible(&slots).or_else(|| {
+            Some(gang.map_or_else(|| self.explain_tasks(work, &slots), |gang| self.explain_gang(gang)))
         })
     }
 
     /// `None` if the slots could fit.
-    pub fn shortfall(&self, slots: &[Slots]) -> Option<Shortfall> {
-        let capacities = || self.executors.usable().map(|(_, executor)| executor.capacity);
-        let largest_slot = slots.iter().map(|slots| slots.each).fold(Resources::NONE, Resources::most);
-        (!self.could_fit(slots)).then(|| Shortfall {
-            needs: Slots::total(slots),
-            cluster: capacities().sum(),
-            largest_slot,
-            largest_executor: capacities().max().unwrap_or_default(),
-            slots_that_fit: capacities()
-                .map(|capacity| capacity.times(largest_slot))
-                .fold(0, u32::saturating_add),
+    pub fn why_impossible(&self, slots: &[Slots]) -> Option<Explanation> {
+        let wait = Wait::Impossible(self.shortfall(slots)?);
+        let wait = if self.executors.total.vcores == 0 { Wait::NoExecutors } else { wait };
+        Some(Explanation {
+            wait,
+            ahead: 0,
+            holders: Vec::new(),
+            estimated_start: None,
+            excluded: self.exclusions(slots),
         })
     }
 
+    fn shortfall(&self, slots: &[Slots]) -> Option<Box<Shortfall>> {
+        if self.could_fit(slots) {
+            return None;
+        }
+        // Where one group cannot fit even by itself, the others only blur the picture.
+        let slots = slots
+            .chunks(1)
+            .find(|alone| slots.iter().any(|other| other.rules != alone[0].rules) && !self.could_fit(alone))
+            .unwrap_or(slots);
+        let capacities = || self.executors.usable_for(slots).map(|(_, executor)| executor.capacity);
+        let largest_slot = slots.iter().map(|slots| slots.each).fold(Resources::NONE, Resources::most);
+        // What is not asked for is left out.
+        let asked = |has: Resources| self.executors.names.amounts(has.least(largest_slot * u32::MAX));
+        let most_of_it = |capacity: &Resources| (capacity.least(largest_slot), *capacity);
+        Some(Box::new(Shortfall {
+            needs: asked(Slots::total(slots)),
+            cluster: asked(capacities().sum()),
+            largest_slot: asked(largest_slot),
+            largest_executor: asked(capacities().max_by_key(most_of_it).unwrap_or_default()),
+            slots_that_fit: capacities()
+                .map(|capacity| capacity.times(largest_slot))
+                .fold(0, u32::saturating_add),
+            executors_apart: slots
+                .iter()
+                .filter(|slots| slots.apart)
+                .map(|slots| slots.count)
+                .max()
+                .unwrap_or(0),
+            eligible_executors: capacities().count(),
+        }))
+    }
+
+    fn exclusions(&self, slots: &[Slots]) -> Exclusions {
+        let mut excluded = Exclusions::new();
+        for (id, executor) in self.executors.iter().filter(|(_, executor)| executor.is_usable()) {
+            for exclusion in
+                slots.iter().filter_map(|slots| self.executors.kinds.exclusion(slots.rules, executor.kind))
+            {
+                excluded.entry(exclusion).or_default().push(id);
+            }
+        }
+        for executors in excluded.values_mut() {
+            executors.sort_unstable();
+            executors.dedup();
+        }
+        excluded
+    }
+
     fn explain_gang(&self, gang: &Gang) -> Explanation {
-        let reserved = self.reservation_of(gang.rank.work);
+        let (slots, kinds) = (&gang.shape.slots, &self.executors.kinds);
+        let reserved = self.reservations.get(&gang.rank);
         let view = self.viewpoint(gang);
-        let older = self.reservations.first().filter(|head| head.rank < gang.rank);
-        let wait = match (reserved.map(|index| &self.reservations[index]), older) {
+        let older = self
+            .reservations
+            .range(..gang.rank)
+            .map(|(_, older)| older)
+            .find(|older| kinds.compete(&older.shape.slots, slots));
+        let (_, open) = self.executors.room_in(&kinds.eligible_for(slots));
+        let wait = match (reserved, older) {
             (Some(reservation), _) if reservation.missing == 0 => Wait::MakingWay,
             (Some(reservation), _) => Wait::Draining { missing: reservation.missing },
             _ if gang.starved_at.is_none_or(|at| at > self.now) => Wait::Queued {
-                missing: u64::from(gang.shape.vcores).saturating_sub(self.executors.open).max(1) as u32,
+                missing: u64::from(gang.shape.vcores).saturating_sub(open) as u32,
                 reserves_at: gang.starved_at,
             },
             _ if self.yields_to_turn(&gang.shape) => Wait::BlockingTurn { until: self.turn.deadline() },
             (None, Some(head)) => Wait::Behind { holder: head.rank.work },
             (None, None) => Wait::Stalled,
         };
-        let holders = self.holders(|grant| match wait {
+        let holders = self.holders(slots, |grant| match wait {
             Wait::Stalled => view.gave_up_on(grant),
             Wait::MakingWay => grant.state == State::Evicted,
-            _ => reserved.is_none() || self.executors[grant.executor].holder == reserved,
+            _ => reserved.is_none() || self.executors[grant.executor].holder == Some(gang.rank),
         });
-        let possible = self.gangs.classes().filter(|(shape, _)| self.could_fit(&shape.slots));
+        let possible = self
+            .gangs
+            .classes()
+            .filter(|(shape, _)| kinds.compete(&shape.slots, slots) && self.could_fit(&shape.slots));
         let mut ahead: Vec<Rank> =
             possible.flat_map(|(_, members)| members.range(..gang.rank)).copied().collect();
         ahead.sort_unstable();
@@ -142,28 +190,39 @@ impl Admission {
             Wait::BlockingTurn { until } => until,
             _ => None,
         };
-        let estimated_start = (wait != Wait::Stalled).then(|| {
-            self.estimate(&ahead, gang.shape.vcores, not_before.unwrap_or(self.now), gang.starved_at)
-        });
-        Explanation { wait, ahead: ahead.len(), holders, estimated_start }
+        let estimated_start = (wait != Wait::Stalled)
+            .then(|| self.estimate(&ahead, slots, not_before.unwrap_or(self.now), gang.starved_at));
+        Explanation { wait, ahead: ahead.len(), holders, estimated_start, excluded: self.exclusions(slots) }
     }
 
-    fn explain_tasks(&self, work: WorkId, each: Resources) -> Explanation {
-        let has_room = |&id: &_| self.executors[id].free().covers(each);
-        let holder = self.reservations.iter().find(|reservation| reservation.idle.iter().any(has_room));
-        let reserved: Vec<Rank> = self.reservations.iter().map(|reservation| reservation.rank).collect();
+    fn explain_tasks(&self, work: WorkId, slots: &[Slots]) -> Explanation {
+        let has_room =
+            |&id: &_| self.executors[id].free().covers(slots[0].each) && self.is_eligible(id, slots[0].rules);
+        let rivals = || {
+            self.reservations
+                .values()
+                .filter(|reservation| self.executors.kinds.compete(&reservation.shape.slots, slots))
+        };
+        let holder = rivals().find(|reservation| reservation.idle.iter().any(has_room));
+        let reserved: Vec<Rank> = rivals().map(|reservation| reservation.rank).collect();
         Explanation {
             wait: holder.map_or(Wait::Busy, |reservation| Wait::Reserved { holder: reservation.rank.work }),
             ahead: self.blocking.jobs_ahead(work),
-            holders: self.holders(|_| true),
-            estimated_start: Some(self.estimate(&reserved, each.vcores, self.now, None)),
+            holders: self.holders(slots, |_| true),
+            estimated_start: Some(self.estimate(&reserved, slots, self.now, None)),
+            excluded: self.exclusions(slots),
         }
     }
 
-    fn holders(&self, in_the_way: impl Fn(&Grant) -> bool) -> Vec<(JobId, u32)> {
+    /// The grants on executors that the slots may use.
+    fn grants_near(&self, slots: &[Slots]) -> impl Iterator<Item = &Grant> {
+        let grants = self.grants.iter().map(|(_, grant)| grant);
+        grants.filter(|grant| self.executors.kinds.admits(slots, self.executors[grant.executor].kind))
+    }
+
+    fn holders(&self, slots: &[Slots], in_the_way: impl Fn(&Grant) -> bool) -> Vec<(JobId, u32)> {
         let mut by_job = BTreeMap::new();
-        for (_, grant) in self.grants.iter().filter(|(_, grant)| grant.holds.vcores > 0 && in_the_way(grant))
-        {
+        for grant in self.grants_near(slots).filter(|grant| grant.holds.vcores > 0 && in_the_way(grant)) {
             *by_job.entry(grant.work.job).or_default() += grant.holds.vcores;
         }
         let mut holders: Vec<_> = by_job.into_iter().collect();
@@ -171,10 +230,10 @@ impl Admission {
         holders
     }
 
-    /// Plays the gangs `ahead` forward on a count of vcores, until `vcores` more are free.
-    fn estimate(&self, ahead: &[Rank], vcores: u32, not_before: Time, starved_at: Option<Time>) -> Time {
-        let running = self.grants.iter().map(|(_, grant)| grant);
-        let mut ends: BinaryHeap<_> = running
+    /// Plays the gangs `ahead` forward on a count of vcores, until there are enough for the slots.
+    fn estimate(&self, ahead: &[Rank], slots: &[Slots], not_before: Time, starved_at: Option<Time>) -> Time {
+        let mut ends: BinaryHeap<_> = self
+            .grants_near(slots)
             .map(|grant| {
                 let gives_way = grant.request.pausable || grant.request.restartable;
                 let end = self.likely_end(grant).min(starved_at.filter(|_| gives_way).unwrap_or(Time::NEVER));
@@ -186,8 +245,9 @@ impl Admission {
         let usual = usual.unwrap_or(self.settings.starvation_threshold);
         let ahead = ahead.iter().map(|rank| &self.gangs[rank.work].shape);
         let runs = ahead.map(|shape| (shape.vcores, shape.time_limit.unwrap_or(usual)));
-        let (mut time, mut free) = (self.now, self.executors.free);
-        for (vcores, run) in runs.chain([(vcores, Duration::ZERO)]) {
+        let (mut time, mut free) =
+            (self.now, self.executors.room_in(&self.executors.kinds.eligible_for(slots)).0);
+        for (vcores, run) in runs.chain([(Slots::total(slots).vcores, Duration::ZERO)]) {
             while free < vcores.into()
                 && let Some(Reverse((end, freed))) = ends.pop()
             {

@@ -8,6 +8,8 @@ pub enum Error {
     BadAccess(String),
     #[error("cannot reach the scheduler at {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    #[error("cannot upload {name}: {cause}")]
+    Unreadable { name: String, cause: String },
     /// The scheduler answered, and said no.
     #[error("{}", .0.message())]
     Refused(Status),

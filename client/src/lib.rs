@@ -13,6 +13,7 @@
 
 mod error;
 mod retry;
+mod upload;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -127,6 +128,10 @@ impl Client {
     pub async fn executors(&self) -> Result<v1::ExecutorList> {
         let list = |mut rpc: Rpc, request| async move { rpc.list_executors(request).await };
         self.call(v1::ListExecutorsRequest {}, list).await
+    }
+
+    pub async fn taint(&self, request: v1::TaintExecutorRequest) -> Result<v1::Executor> {
+        self.call(request, |mut rpc, request| async move { rpc.taint_executor(request).await }).await
     }
 
     pub async fn drain(&self, name: &str, undo: bool) -> Result<v1::Executor> {

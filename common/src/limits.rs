@@ -14,3 +14,16 @@ pub const RETRIES: u32 = 10_000;
 pub const INPUT_FILES: usize = 1_000_000;
 /// How often one task may be lost with its executor or its input before the job fails.
 pub const LOSSES: u8 = 10;
+/// The items of one `each`, how long each may be, and all together.
+pub const ITEMS: usize = 1_000_000;
+pub const ITEM_BYTES: usize = 64 << 10;
+pub const ALL_ITEMS_BYTES: usize = 128 << 20;
+/// In one stage.
+pub const ARTIFACTS: usize = 1000;
+pub const NAMED_INPUTS: usize = 64;
+/// Labels, requirements, values and tolerations in the placement rules of one stage.
+pub const RULES: usize = 10_000;
+/// The labels, the taints or the named resources of one executor.
+pub const TRAITS: usize = 1000;
+/// A record that has to be read whole: one of `csv` or `jsonl`, or one with a key.
+pub const RECORD_BYTES: usize = 128 << 20;

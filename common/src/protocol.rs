@@ -10,18 +10,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::placement::Traits;
 use crate::plan::Plan;
-use crate::{AttemptId, ExecutorId, JobId, Resources, StageId, TaskAttempt, TaskId};
+use crate::questions::{Answer, Question};
+use crate::{Amounts, AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 
 /// Who an executor is and what it offers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Registration {
     pub name: String,
     /// Identifies its work folder, which one executor at a time can hold.
     pub home: String,
     /// Where its peers reach it.
     pub address: String,
-    pub capacity: Resources,
+    pub capacity: Amounts,
+    pub traits: Traits,
 }
 
 /// The first message of a connection.
@@ -60,7 +64,8 @@ pub enum HeldState {
 /// From the scheduler to an executor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// Sent once, before anything else about the job.
+    /// Sent before anything else about the job, and again when its counts of tasks change. It replaces
+    /// all that was sent about the job.
     Job {
         job: JobId,
         plan: Arc<Plan>,
@@ -72,15 +77,16 @@ pub enum Order {
     },
     /// The peer has been given up, so nothing more is to be expected of it.
     PeerGone(ExecutorId),
-    ResolveInput {
+    Ask {
         job: JobId,
         stage: StageId,
+        question: Question,
     },
-    /// The files that the stage's `input` matched.
-    Input {
+    /// What the stage's tasks, or the next question, need to know.
+    Tell {
         job: JobId,
         stage: StageId,
-        files: Arc<[InputFile]>,
+        answer: Answer,
     },
     /// Where each task of a finished stage left its output. It replaces any earlier list.
     Outputs {
@@ -90,7 +96,11 @@ pub enum Order {
     },
     Launch(Launch),
     /// Asks the executor to accept its share of a gang, without starting it.
-    Prepare(Arc<GangLayout>),
+    Prepare {
+        layout: Arc<GangLayout>,
+        /// Of the members that run on this executor.
+        items: Vec<(TaskId, String)>,
+    },
     /// Starts a prepared gang. `ports` has the rendezvous port of each `gang` stage.
     Start {
         job: JobId,
@@ -116,6 +126,10 @@ pub enum Order {
     Forget {
         job: JobId,
     },
+    /// The job has failed. Its materialized output is kept for a while, in case it is retried.
+    Shelve {
+        job: JobId,
+    },
 }
 
 /// Starts one blocking task.
@@ -126,6 +140,7 @@ pub struct Launch {
     pub number: u32,
     /// For each `forward` edge, the one output that this task reads.
     pub forwarded: Vec<(StageId, Location)>,
+    pub item: Option<String>,
 }
 
 /// Where every task of a gang runs.
@@ -158,28 +173,24 @@ pub struct Location {
     pub attempt: AttemptId,
 }
 
-/// A file as it was when its stage's `input` was resolved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct InputFile {
-    /// The path's bytes, which need not be UTF-8.
-    pub path: Vec<u8>,
-    pub size: u64,
-    pub modified_nanos: i64,
-}
-
 /// From an executor to the scheduler.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    InputResolved {
+    Answered {
         job: JobId,
         stage: StageId,
-        files: Result<Arc<[InputFile]>, String>,
+        answer: Result<Answer, String>,
+    },
+    /// The executor will accept its share of a gang once it has the artifacts.
+    Fetching {
+        attempt: AttemptId,
     },
     /// The executor's share of a gang is ready. It picks the port of each stage whose rank 0 it holds.
     Accepted {
-        job: JobId,
         attempt: AttemptId,
         ports: Vec<(StageId, u16)>,
+        /// A member has already failed, so none should be started.
+        doomed: bool,
     },
     Output(Output),
     /// The task's whole process tree has gone, and all its output has been reported.
@@ -187,13 +198,24 @@ pub enum Report {
         id: TaskAttempt,
         outcome: Outcome,
         ran: Duration,
+        usage: Option<Usage>,
     },
+    /// What was shelved for the job has been deleted.
+    Dropped(JobId),
     /// The bytes that each pausable task really holds.
     Memory(Vec<(TaskAttempt, u64)>),
     /// The executor is about to exit, and wants no more work.
     Leaving,
     /// The executor's last report. None of its tasks is left.
     Left,
+}
+
+/// What an attempt's processes used. A stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub peak_memory_kib: u32,
+    pub cpu_seconds: f32,
+    pub exit_code: Option<u8>,
 }
 
 /// The next piece of what a task wrote.
@@ -242,4 +264,6 @@ pub enum Failure {
     /// Only the scheduler says this.
     #[error("was lost: {0}")]
     Lost(String),
+    #[error("was killed for using more than its {} of memory; raise `memory`", bytesize::ByteSize(*.0))]
+    OutOfMemory(u64),
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use gangway_common::job_file::JobFile;
 use gangway_common::plan::{Plan, Records, Run, regions, slots};
-use gangway_common::{Resources, StageId};
+use gangway_common::{Amounts, StageId};
 
 fn compile(text: &str) -> Result<Plan, String> {
     JobFile { text, source: "job.yaml", workdir: "/w", ..JobFile::default() }
@@ -15,7 +15,42 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
     for (fields, error) in [
         ("retrys: 2", "4: unknown field `retrys`; did you mean `retries`?"),
         ("Tasks: 2", "4: unknown field `Tasks`; did you mean `tasks`?"),
-        ("artifacts: [x]", "4: this version of Gangway does not support `artifacts`"),
+        ("artifacts: [x]", "4: `x` is on the submitter's side"),
+        ("artifacts: [{uri: 'http://h/x', sha256: abc}]", "4: `abc` is not a SHA-256"),
+        ("artifacts: [{uri: 'http://h/x', as: ../x}]", "4: `../x` would be outside"),
+        ("artifacts: ['http://user:secret@h/?token=1']", "4: http://h/ has no file name"),
+        ("each: []", "4: `each` has no items"),
+        ("each: a.txt", "4: this should be a list of items"),
+        ("each: [a]\n  tasks: 2", "4: give `tasks` or `each`"),
+        ("resources: {cpu: 1}", "4: `cpu` is not a named resource"),
+        ("resources: {gpu: 0.5}", "4: `gpu` must be a whole number"),
+        ("success: [256]", "4: `success` must list exit codes"),
+        ("secrets: [A=hunter2]", "4: `secrets` takes only names"),
+        ("tasks_per_executor: 2", "4: `tasks_per_executor` is for a stage with `gang: true`"),
+        ("gang: true\n  tasks: 3\n  tasks_per_executor: 2", "2: its 3 tasks cannot be divided"),
+        ("gang: true\n  tasks: 3\n  max_parallel: 2", "2: `max_parallel` is below"),
+        ("tolerations: [{value: x}]", "4: a toleration with no `key` needs `operator: Exists`"),
+        (
+            "tolerations: [{key: k, operator: Exists, value: x}]",
+            "4: a toleration with `Exists` takes no `value`",
+        ),
+        ("tolerations: [{key: k, tolerationSeconds: 5}]", "4: `tolerationSeconds` needs `effect: NoExecute`"),
+        ("tolerations: [{key: k, effect: noschedule}]", "4: `noschedule` is not an effect"),
+        ("affinity: {podAntiAffinity: {}}", "4: `podAntiAffinity` is not supported"),
+        (
+            "affinity: {nodeAffinity: {preferred: [{weight: 0, preference: {}}]}}",
+            "4: `weight` must be from 1 to 100",
+        ),
+        ("\n- {name: b, run: x, from: a, key: id}", "5: to use a name as `key`, set `records: csv`"),
+        (
+            "\n- {name: b, run: x, tasks: 2, after: {stage: a, each: true}}",
+            "5: `after` with `each` needs equal numbers",
+        ),
+        (
+            "\n- {name: b, run: x, from: a, partition: hash, each: {glob: x}}",
+            "5: `hash` and `spread` need to know",
+        ),
+        ("output: o\n- {name: b, run: x, output: ./o/}", "5: stage `a` has the same `output`"),
         ("records: line", "4: unknown value `line`; did you mean `lines`?"),
         ("tasks: 0", "4: `tasks` must be a whole number from 1 to 10000000, not 0"),
         ("tasks: 0.5", "4: `tasks` must be a whole number"),
@@ -30,8 +65,8 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("run: twice", "4: "),
         ("after: a", "2: the stages form a cycle: `a` waits for `a`"),
         ("env: {A=B: c}", "4: `env` cannot set"),
-        ("input: s3://bucket/x", "4: `input` takes local paths"),
-        ("partition: hash", "2: `partition` and `materialize` belong on the stage that reads"),
+        ("input: ftp://host/x", "4: `ftp:` is not supported"),
+        ("partition: hash", "2: `partition`, `key` and `materialize` belong on the stage that reads"),
         ("\n- {name: a, run: x}", "5: two stages are named `a`"),
         ("\n- {name: b}", "5: stage `b` needs `run`"),
         ("\n- {name: b, run: x, tasks: 2,\n   from: a}", "6: stage `b` has 2 tasks, so it needs `partition`"),
@@ -92,8 +127,8 @@ fn a_slot_takes_the_largest_vcores_and_the_sum_of_the_memory() {
     let job = "mode: pipelined\ndefaults: {run: x, partition: hash, memory: 1KB}\nstages:
 - {name: a, tasks: 4}\n- {name: b, from: a, tasks: 1, vcores: 3}\n- {name: c, from: b, tasks: 2, exclusive: true}";
     let groups = slots(&compile(job).unwrap(), &[0, 1, 2].map(StageId));
-    let shapes: Vec<_> = groups.iter().map(|group| (group.tasks.len(), group.each)).collect();
-    let slot = |vcores, memory| Resources { vcores, memory };
+    let shapes: Vec<_> = groups.iter().map(|group| (group.tasks.len(), group.each.clone())).collect();
+    let slot = |vcores, memory| Amounts { memory, ..Amounts::vcores(vcores) };
     assert_eq!(shapes, [(1, slot(3, 2000)), (3, slot(1, 1000)), (2, slot(1, 1000))]);
 }
 

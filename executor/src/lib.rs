@@ -1,11 +1,19 @@
 //! The executor: it registers its vcores, pulls tasks over one stream, and runs them as processes.
 
+mod answers;
+mod artifacts;
 mod capacity;
+mod compression;
 mod exchange;
+mod gpus;
 mod input;
+mod job;
 pub mod keeper;
 mod leave;
 mod outbox;
+mod output;
+mod records;
+mod secrets;
 mod session;
 mod shares;
 mod task;
@@ -16,13 +24,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gangway_common::Resources;
+use gangway_common::Amounts;
 use gangway_common::job_file::check_name;
+use gangway_common::placement::Traits;
 use gangway_proto::access::Access;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use capacity::{machine_memory, machine_vcores};
+pub use gpus::machine_gpus;
 
 use self::session::{Ended, Life};
 use self::work_dir::WorkDir;
@@ -32,7 +42,14 @@ pub struct Config {
     /// It is read again for each connection, so it can be replaced while the executor runs.
     pub access: PathBuf,
     pub name: String,
-    pub capacity: Resources,
+    pub capacity: Amounts,
+    /// The ids of the GPUs that `capacity` counts.
+    pub gpus: Vec<String>,
+    pub traits: Traits,
+    /// Holds a file for each secret.
+    pub secrets_dir: Option<PathBuf>,
+    /// The most that cached artifacts may take. By default, a quarter of what is free, up to 32 GiB.
+    pub cache_size: Option<u64>,
     pub work_dir: PathBuf,
     /// Where to listen for peers. By default, any port of the address that reaches the scheduler.
     pub listen: Option<String>,
@@ -69,4 +86,11 @@ pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
             Ended::GivenUp => tracing::warn!("the scheduler gave this executor up, so it starts afresh"),
         }
     }
+}
+
+/// Runs what would hold up the event loop, such as work on files.
+async fn off_loop<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
 }

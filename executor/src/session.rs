@@ -78,6 +78,7 @@ impl Life {
             ended = self.stay_connected() => ended,
             () = leave::when_asked(&worker, &controls, grace) => Ok(Ended::Left),
             never = worker.report_memory() => match never {},
+            never = worker.clear_shelf() => match never {},
         };
         worker.kill_all().await;
         ended
@@ -113,6 +114,7 @@ impl Life {
         let access = Access::load(&self.config.access).map_err(|error| Break::Passing(error.to_string()))?;
         let channel = transport::connect(&access, &access.address, SCHEDULER_NAME)
             .map_err(|cause| Break::Fatal(anyhow!(cause)))?;
+        self.worker.cache.downloader.use_scheduler(channel.clone());
         let (hello, said_at) = (self.hello(&access).await?, lease::now());
         let (up, frames) = mpsc::channel(2);
         _ = up.try_send(Frame::of(&Up::Hello { hello, public_key: self.key.der_bytes().to_vec() }));
@@ -171,8 +173,8 @@ impl Life {
             Some((_, address)) => address.clone(),
             None => self.listen(access).await?,
         };
-        let Config { name, capacity, .. } = (*self.config).clone();
-        let registration = Registration { name, home: self.work_dir.home.clone(), address, capacity };
+        let Config { name, capacity, traits, .. } = (*self.config).clone();
+        let registration = Registration { name, home: self.work_dir.home.clone(), address, capacity, traits };
         Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, ..)| id)))
     }
 

@@ -27,6 +27,18 @@ pub struct Steering {
     pub ports: Vec<(StageId, u16)>,
 }
 
+/// `None` if the attempt is stopped first.
+pub async fn unless_stopped<T>(
+    steering: &mut watch::Receiver<Steering>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        biased;
+        _ = steering.wait_for(|steering| steering.wish == Wish::Stop) => None,
+        done = work => Some(done),
+    }
+}
+
 /// One blocking task, or this executor's part of a gang.
 struct Share {
     number: u32,

@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-use crate::Config;
+use crate::keeper::Delegated;
+use crate::{Config, artifacts};
 
 /// The keepers of an executor that has just died hold its lock until their tasks have gone.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
+
+const LARGEST_DEFAULT_CACHE: u64 = 32 << 30;
 
 pub struct WorkDir {
     /// Identifies the folder to the scheduler.
@@ -21,6 +24,11 @@ pub struct WorkDir {
     /// For data between stages.
     pub exchange: PathBuf,
     pub disk_quota: u64,
+    pub cache: PathBuf,
+    pub cache_size: u64,
+    /// For the private folders of tasks with artifacts.
+    pub tasks: PathBuf,
+    pub cgroup: Option<Delegated>,
 }
 
 impl WorkDir {
@@ -38,7 +46,7 @@ impl WorkDir {
         let deadline = tokio::time::Instant::now() + LOCK_WAIT;
         loop {
             match lock.try_lock() {
-                Ok(()) => return Self::prepare(&dir, lock, config.disk_quota).with_context(context),
+                Ok(()) => return Self::prepare(&dir, lock, config).with_context(context),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(context),
                 Err(TryLockError::WouldBlock) if tokio::time::Instant::now() >= deadline => {
                     bail!(
@@ -51,18 +59,35 @@ impl WorkDir {
         }
     }
 
-    fn prepare(dir: &Path, lock: File, disk_quota: Option<u64>) -> io::Result<WorkDir> {
-        let (home, exchange) = (dir.join("executor.id"), dir.join("gangway-exchange"));
+    fn prepare(dir: &Path, lock: File, config: &Config) -> io::Result<WorkDir> {
+        let home = dir.join("executor.id");
+        let [exchange, cache, tasks] =
+            ["exchange", "cache", "tasks"].map(|name| dir.join(format!("gangway-{name}")));
         if !home.try_exists()? {
             fs::write(&home, &gangway_proto::access::random_token()[..16])?;
         }
         // What an earlier executor left here was given up with it.
-        if exchange.try_exists()? {
-            fs::remove_dir_all(&exchange)?;
+        for folder in [&exchange, &cache, &tasks] {
+            if folder.try_exists()? {
+                artifacts::remove(folder)?;
+            }
+            fs::DirBuilder::new().mode(0o700).create(folder)?;
         }
-        fs::DirBuilder::new().mode(0o700).create(&exchange)?;
-        let disk = rustix::fs::statvfs(&exchange)?;
-        let disk_quota = disk_quota.unwrap_or(disk.f_bavail * disk.f_frsize / 2);
-        Ok(WorkDir { home: fs::read_to_string(home)?, lock, exchange, disk_quota })
+        let free = rustix::fs::statvfs(&exchange).map(|disk| disk.f_bavail * disk.f_frsize)?;
+        let cgroup = Delegated::claim().inspect_err(|error| {
+            tracing::info!(
+                "tasks' memory is counted but not enforced, for want of a delegated cgroup: {error}"
+            )
+        });
+        Ok(WorkDir {
+            home: fs::read_to_string(home)?,
+            lock,
+            exchange,
+            disk_quota: config.disk_quota.unwrap_or(free / 2),
+            cache,
+            cache_size: config.cache_size.unwrap_or(LARGEST_DEFAULT_CACHE.min(free / 4)),
+            tasks,
+            cgroup: cgroup.ok(),
+        })
     }
 }

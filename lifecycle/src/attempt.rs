@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use gangway_admission::GrantId;
 use gangway_common::plan::OnFailure;
-use gangway_common::protocol::{Failure, Order, Outcome};
+use gangway_common::protocol::{Failure, Order, Outcome, Usage};
 use gangway_common::{AttemptId, ExecutorId, JobId, TaskAttempt, TaskId, Time, limits};
 
 use crate::gang::Gang;
-use crate::queueing::{task_request, work};
+use crate::queueing::work;
 use crate::record::{Cause, End, Ending, Launched, Record, Verdict};
 use crate::{Cluster, Job};
 
@@ -16,6 +16,8 @@ pub(crate) struct Attempt {
     pub job: JobId,
     /// Whether it has been ordered to stop.
     pub stopping: bool,
+    /// The executor whose taint had it stopped, and that in words.
+    pub evicted: Option<(ExecutorId, String)>,
     pub kind: Kind,
 }
 
@@ -63,7 +65,8 @@ impl Cluster {
         self.executor_mut(launch.executor).attempts.insert(launch.attempt);
         self.by_grant.insert(grant, launch.attempt);
         let kind = Kind::Task(BlockingTask { task, launch, grant, paused_at: None });
-        self.attempts.insert(launch.attempt, Attempt { job: id, stopping: false, kind });
+        self.attempts.insert(launch.attempt, Attempt { job: id, stopping: false, evicted: None, kind });
+        self.plan_eviction(launch.executor, launch.attempt);
         self.touch(id);
     }
 
@@ -116,6 +119,7 @@ impl Cluster {
         id: TaskAttempt,
         outcome: Outcome,
         ran: Duration,
+        usage: Option<Usage>,
     ) {
         if !self.is_running_on(executor, id) {
             return;
@@ -123,11 +127,18 @@ impl Cluster {
         if let Outcome::InputLost { stage, holder, .. } = outcome {
             self.input_lost(id, stage, holder);
         }
-        let cause = match outcome {
-            Outcome::Stopped if !self.attempts[&id.attempt].stopping && self.executors[&executor].leaving => {
+        if let Some(usage) = usage {
+            self.record(id.job, Record::Used { task: id.task, usage });
+        }
+        let evicted = self.attempts[&id.attempt].evicted.as_ref().filter(|(from, _)| *from == executor);
+        let cause = match (outcome, evicted) {
+            (Outcome::Stopped, Some((_, cause))) => Cause::Lost(cause.clone()),
+            (Outcome::Stopped, _)
+                if !self.attempts[&id.attempt].stopping && self.executors[&executor].leaving =>
+            {
                 Cause::Lost(format!("executor {} shut down", self.executor_name(executor)))
             }
-            outcome => Cause::Reported(outcome),
+            (outcome, _) => Cause::Reported(outcome),
         };
         self.end_task(id.attempt, id.task, End { cause, ran, at: self.now });
     }
@@ -171,6 +182,9 @@ impl Cluster {
             self.pass_verdict(job, task, launch, verdict, end.ran, end.at);
         }
         self.job_mut(job)[task.stage].set_running(task.index, None);
+        if self.jobs[&job].plan[task.stage].max_parallel.is_some() {
+            self.review(job, task.stage);
+        }
     }
 
     /// `failures` and `losses` are the earlier ones of the task, or of its whole gang.
@@ -228,10 +242,14 @@ impl Cluster {
             self.output_changed(id, task);
         }
         let job = &self.jobs[&id];
-        if !succeeded || job[task.stage].is_settled() || !job.is_active() {
+        let is_trailed = job.trailing(task.stage).next().is_some();
+        if !succeeded || is_trailed || job[task.stage].is_settled() || !job.is_active() {
             // What this makes ready must not start on the strength of a result that could be lost.
             self.effects.commit_first = true;
             self.review(id, task.stage);
+        }
+        if is_trailed {
+            self.review_downstream(id, task.stage);
         }
         match self.jobs[&id].plan.on_failure {
             OnFailure::Stop if failed => {
@@ -244,7 +262,7 @@ impl Cluster {
 
     /// Counts a task that an earlier scheduler started.
     pub(crate) fn adopt_task(&mut self, id: JobId, task: TaskId, launch: Launched) {
-        let request = task_request(&self.jobs[&id].plan, task.stage);
+        let request = self.task_request(&self.jobs[&id], task.stage);
         let grant = self.admission.adopt_task(work(id, task.stage), launch.executor, request, launch.started);
         self.track_task(id, task, launch, grant);
         self.review(id, task.stage);

@@ -14,6 +14,8 @@ pub enum RetryError {
     Unfinished,
     #[error("it succeeded, so there is nothing to run again")]
     Succeeded,
+    #[error("{}", crate::SubmitError::TOO_MANY_NAMES)]
+    TooManyNames,
 }
 
 impl Cluster {
@@ -30,8 +32,17 @@ impl Cluster {
         if self.jobs[&id].state() == JobState::Succeeded {
             return Err(RetryError::Succeeded);
         }
+        self.hold_rules(id).map_err(|_| RetryError::TooManyNames)?;
         self.finished.remove(&(finished_at, id));
+        let was_shelved = self.jobs[&id].shelves();
         self.record_first(id, Record::Retried { raise, at: self.now });
+        for holder in self.jobs[&id].holders() {
+            if was_shelved && self.executors.contains_key(&holder) {
+                self.introduce_job(holder, id);
+            } else {
+                self.lose_outputs(id, holder);
+            }
+        }
         self.review_job(id);
         Ok(())
     }
@@ -47,7 +58,7 @@ impl Cluster {
     pub(crate) fn finish_if_done(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         // Later stages are the likelier to have work left.
-        let settled = || job.plan.stage_ids().rev().all(|stage| job[stage].is_settled());
+        let settled = || job.plan.stage_ids().rev().all(|stage| job.is_complete(stage));
         if job.finished_at.is_some() || !job.attempts.is_empty() || job.ending.is_none() && !settled() {
             return;
         }
@@ -60,14 +71,15 @@ impl Cluster {
         self.finished.insert((self.now, id));
         for stage in self.jobs[&id].plan.stage_ids() {
             let progress = &mut self.job_mut(id)[stage];
-            (progress.resolving, progress.locations.1) = (None, None);
+            (progress.asking, progress.locations.1) = (None, None);
             if std::mem::take(&mut progress.queued) {
                 self.admission.withdraw(work(id, stage));
             }
         }
+        self.release_rules(id);
         for executor in std::mem::take(&mut self.job_mut(id).executors) {
             self.executors.entry(executor).and_modify(|executor| _ = executor.sent.remove(&id));
-            self.order(executor, Order::Forget { job: id });
+            self.order(executor, self.jobs[&id].parting_order());
         }
     }
 
@@ -84,8 +96,21 @@ impl Cluster {
 }
 
 impl Job {
+    /// Whether executors keep its materialized output now that it has finished.
+    fn shelves(&self) -> bool {
+        self.state() == JobState::Failed && self.plan.stage_ids().any(|stage| self.materializes(stage))
+    }
+
+    pub(crate) fn parting_order(&self) -> Order {
+        if self.shelves() { Order::Shelve { job: self.id } } else { Order::Forget { job: self.id } }
+    }
+
     pub(crate) fn describe(&self, task: TaskId) -> String {
-        format!("task {} of stage `{}`", task.index, self.plan[task.stage].name)
+        let item = self
+            .item(task)
+            .map(|item| format!(" (item {:.200})", item.escape_debug().to_string()))
+            .unwrap_or_default();
+        format!("task {}{item} of stage `{}`", task.index, self.plan[task.stage].name)
     }
 
     pub(crate) fn describe_failure(&self, task: TaskId) -> String {

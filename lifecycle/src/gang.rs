@@ -1,13 +1,13 @@
-//! A gang's attempt: all its executors accept, then all start, and it succeeds or fails as one.
+//! A gang's attempt, which succeeds or fails as one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gangway_admission::{GrantId, Share, TaskRequest};
+use gangway_admission::{Admission, GrantId, Resources, TaskRequest};
 use gangway_common::plan::{Plan, slots};
-use gangway_common::protocol::{GangLayout, Order, Outcome};
-use gangway_common::{AttemptId, ExecutorId, JobId, Resources, StageId, TaskId, Time};
+use gangway_common::protocol::{GangLayout, Outcome};
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskId, Time};
 
 use crate::Cluster;
 use crate::attempt::{Attempt, Kind};
@@ -30,7 +30,14 @@ pub(crate) struct Gang {
 }
 
 pub(crate) enum Phase {
-    Preparing { awaited: BTreeSet<ExecutorId>, deadline: Time, ports: Vec<(StageId, u16)> },
+    Preparing {
+        awaited: BTreeSet<ExecutorId>,
+        /// Those of `awaited` that have said nothing yet, which they must by `deadline`.
+        silent: BTreeSet<ExecutorId>,
+        deadline: Time,
+        ports: Vec<(StageId, u16)>,
+        doomed: bool,
+    },
     Started,
 }
 
@@ -41,21 +48,31 @@ struct Slot {
 }
 
 impl Gang {
-    fn new(plan: &Plan, layout: Arc<GangLayout>, started: Time, phase: Phase) -> Gang {
+    pub fn new(
+        plan: &Plan,
+        admission: &Admission,
+        layout: Arc<GangLayout>,
+        started: Time,
+        phase: Phase,
+    ) -> Gang {
         let stages: Vec<_> = layout.stages.iter().map(|&(stage, _)| stage).collect();
         let (mut all, mut members) = (Vec::new(), BTreeMap::new());
         for group in slots(plan, &stages) {
             let executors = layout.executors_of(group.stages[0]).unwrap_or_default();
+            let holds = admission.resources(&group.each);
             for index in group.tasks {
                 members.extend(group.stages.iter().map(|&stage| (TaskId { stage, index }, all.len())));
-                all.push(Slot {
-                    executor: executors[index as usize],
-                    holds: group.each,
-                    members: group.stages.len(),
-                });
+                all.push(Slot { executor: executors[index as usize], holds, members: group.stages.len() });
             }
         }
         Gang { layout, started, phase, shares: BTreeMap::new(), slots: all, emptied: Vec::new(), members }
+    }
+
+    pub fn hold(&mut self, grants: impl Iterator<Item = (ExecutorId, GrantId)>) {
+        self.shares = grants.map(|(executor, grant)| (executor, (grant, 0))).collect();
+        self.slots
+            .iter()
+            .for_each(|slot| _ = self.shares.entry(slot.executor).and_modify(|share| share.1 += 1));
     }
 
     pub fn is_preparing(&self) -> bool {
@@ -100,53 +117,25 @@ impl Gang {
 }
 
 impl Cluster {
-    pub(crate) fn prepare_gang(&mut self, id: JobId, leader: StageId, shares: Vec<Share>) {
-        let attempt = AttemptId(self.next_id());
-        self.job_mut(id)[leader].queued = false;
-        let job = &self.jobs[&id];
-        let region = job.region(leader);
-        let mut stages: BTreeMap<StageId, Vec<ExecutorId>> = BTreeMap::new();
-        for (index, group) in slots(&job.plan, &region).iter().enumerate() {
-            for &stage in &group.stages {
-                let executors =
-                    shares.iter().flat_map(|share| vec![share.executor; share.counts[index] as usize]);
-                stages.entry(stage).or_default().extend(executors);
-            }
-        }
-        let attempts = region.iter().flat_map(|&stage| job[stage].tasks()).map(|(_, task)| task.attempts);
-        let number = attempts.max().unwrap_or(0) + 1;
-        let layout = Arc::new(GangLayout { job: id, attempt, number, stages: stages.into_iter().collect() });
-        let deadline = self.now + self.settings.accept_timeout;
-        let awaited: BTreeSet<_> = shares.iter().map(|share| share.executor).collect();
-        let phase = Phase::Preparing { awaited: awaited.clone(), deadline, ports: Vec::new() };
-        let mut gang = Gang::new(&job.plan, layout.clone(), self.now, phase);
-        gang.shares =
-            shares.iter().map(|share| (share.executor, (share.grant, share.counts.iter().sum()))).collect();
-        // Members need each other's addresses only to stream, or to find each other.
-        let talks = region.len() > 1 || job.plan[leader].gang;
-        self.accept_deadlines.insert((deadline, attempt));
-        self.track_gang(gang);
-        for &executor in &awaited {
-            region.iter().for_each(|&stage| self.send_inputs(executor, id, stage));
-            if talks {
-                awaited.iter().for_each(|&peer| self.introduce_peer(executor, peer));
-            }
-            self.order(executor, Order::Prepare(layout.clone()));
-        }
-    }
-
-    fn track_gang(&mut self, gang: Gang) {
+    pub(crate) fn track_gang(&mut self, gang: Gang) {
         let GangLayout { job: id, attempt, .. } = *gang.layout;
         let job = self.job_mut(id);
         gang.layout.members().for_each(|(task, _)| job[task.stage].set_running(task.index, Some(attempt)));
         job.attempts.insert(attempt);
-        gang.executors().for_each(|executor| _ = self.executor_mut(executor).attempts.insert(attempt));
-        self.attempts.insert(attempt, Attempt { job: id, stopping: false, kind: Kind::Gang(Box::new(gang)) });
+        let executors: Vec<_> = gang.executors().collect();
+        self.attempts.insert(
+            attempt,
+            Attempt { job: id, stopping: false, evicted: None, kind: Kind::Gang(Box::new(gang)) },
+        );
+        for executor in executors {
+            self.executor_mut(executor).attempts.insert(attempt);
+            self.plan_eviction(executor, attempt);
+        }
         self.touch(id);
     }
 
     /// Forgets an attempt, and frees what it still holds.
-    fn untrack_gang(&mut self, id: AttemptId) -> Option<Box<Gang>> {
+    pub(crate) fn untrack_gang(&mut self, id: AttemptId) -> Option<Box<Gang>> {
         let Kind::Gang(gang) = self.attempts.remove(&id)?.kind else { return None };
         for (&executor, &(grant, _)) in &gang.shares {
             self.admission.release(grant);
@@ -161,48 +150,6 @@ impl Cluster {
         self.review(gang.layout.job, gang.leader());
         self.touch(gang.layout.job);
         Some(gang)
-    }
-
-    pub(crate) fn gang_accepted(&mut self, executor: ExecutorId, id: AttemptId, chosen: Vec<(StageId, u16)>) {
-        let Some(Attempt { job, kind: Kind::Gang(gang), .. }) = self.attempts.get_mut(&id) else { return };
-        let Phase::Preparing { awaited, deadline, ports } = &mut gang.phase else { return };
-        if !awaited.remove(&executor) {
-            return;
-        }
-        ports.extend(chosen);
-        if !awaited.is_empty() {
-            return;
-        }
-        self.accept_deadlines.remove(&(*deadline, id));
-        let (job, ports, layout) = (*job, std::mem::take(ports), gang.layout.clone());
-        (gang.phase, gang.started) = (Phase::Started, self.now);
-        let executors: Vec<_> = gang.executors().collect();
-        self.note_started(job);
-        self.record_first(job, Record::GangStarted { layout, ports: ports.clone(), at: self.now });
-        for executor in executors {
-            self.order(executor, Order::Start { job, attempt: id, ports: ports.clone() });
-        }
-    }
-
-    pub(crate) fn abandon_slow_gangs(&mut self) {
-        while let Some(&(_, id)) =
-            self.accept_deadlines.first().filter(|&&(deadline, _)| deadline <= self.now)
-        {
-            if let Kind::Gang(gang) = &self.attempts[&id].kind
-                && let Phase::Preparing { awaited, .. } = &gang.phase
-            {
-                let until = self.now + self.settings.accept_timeout * 2;
-                awaited.iter().for_each(|&executor| self.admission.avoid(executor, until));
-            }
-            self.abandon_gang(id);
-        }
-    }
-
-    /// Lets go of a gang that has not started. It goes back to its place in the queue.
-    pub(crate) fn abandon_gang(&mut self, id: AttemptId) {
-        if let Some(gang) = self.untrack_gang(id) {
-            gang.executors().for_each(|executor| self.order(executor, Order::Stop { attempt: id }));
-        }
     }
 
     pub(crate) fn member_ended(&mut self, id: AttemptId, task: TaskId, end: End) {
@@ -287,7 +234,8 @@ impl Cluster {
     pub(crate) fn adopt_gang(&mut self, id: JobId, attempt: AttemptId) {
         let job = &self.jobs[&id];
         let started = &job.gangs[&attempt];
-        let mut gang = Gang::new(&job.plan, started.layout.clone(), started.started, Phase::Started);
+        let mut gang =
+            Gang::new(&job.plan, &self.admission, started.layout.clone(), started.started, Phase::Started);
         started.ends.iter().for_each(|&(task, _)| _ = gang.remove_member(task));
         let mut shares: BTreeMap<ExecutorId, (Resources, u32)> = BTreeMap::new();
         for slot in gang.slots.iter().filter(|slot| slot.members > 0) {

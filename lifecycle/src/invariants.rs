@@ -1,7 +1,5 @@
 //! Everything that must hold after `revive_offers`, for tests and simulations to check.
 
-use gangway_common::Resources;
-
 use crate::attempt::Kind;
 use crate::{Cluster, JobState, TaskState};
 
@@ -11,7 +9,7 @@ impl Cluster {
         self.admission.assert_invariants();
         for (&id, executor) in &self.executors {
             assert!(executor.attempts.iter().all(|attempt| self.attempts.contains_key(attempt)));
-            let idle = self.admission.usage(id).used == Resources::NONE;
+            let idle = self.admission.usage(id).used == Default::default();
             assert!(idle || !executor.attempts.is_empty(), "{id} has a grant with no attempt");
         }
         for (id, attempt) in &self.attempts {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use gangway_common::plan::{Edge, OnFailure, Partition, Plan, regions};
 use gangway_common::protocol::GangLayout;
+use gangway_common::questions::Answer;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskId, Time};
 
+use crate::format_1;
 use crate::progress::{Progress, TaskState};
 use crate::record::{End, Ending, Launched, Raise, Record, Verdict};
 
@@ -52,7 +54,7 @@ pub(crate) struct StartedGang {
 
 impl Job {
     pub(crate) fn new(id: JobId, plan: Arc<Plan>, key: String, queued_at: Time) -> Job {
-        let mut stages: Vec<_> = plan.stages.iter().map(|stage| Progress::new(stage.tasks)).collect();
+        let mut stages: Vec<_> = plan.stages.iter().map(|_| Progress::default()).collect();
         for id in plan.stage_ids() {
             plan[id].upstream().for_each(|earlier| stages[earlier.index()].downstream.push(id));
         }
@@ -60,7 +62,7 @@ impl Job {
             let members: Arc<[StageId]> = region.stages.into();
             members.iter().for_each(|member| stages[member.index()].gang = Some(members.clone()));
         }
-        Job {
+        let mut job = Job {
             id,
             plan,
             key,
@@ -75,7 +77,15 @@ impl Job {
             gangs: BTreeMap::new(),
             attempts: BTreeSet::new(),
             executors: BTreeSet::new(),
-        }
+        };
+        job.plan.stage_ids().for_each(|stage| job.count_tasks(stage));
+        job
+    }
+
+    /// For a stage none of whose tasks has run.
+    pub(crate) fn count_tasks(&mut self, stage: StageId) {
+        let (tasks, held) = (self.plan[stage].tasks, self.trailed(stage).next().is_some());
+        self[stage].set_count(tasks, held);
     }
 
     pub fn state(&self) -> JobState {
@@ -118,9 +128,33 @@ impl Job {
         self.leader(one) == self.leader(other)
     }
 
-    /// The stages of other regions that `stage` waits for.
+    /// The stages of other regions that `stage` waits for as a whole.
     pub(crate) fn prerequisites(&self, stage: StageId) -> impl Iterator<Item = StageId> {
-        self.plan[stage].upstream().filter(move |&earlier| !self.same_region(earlier, stage))
+        self.plan[stage]
+            .upstream()
+            .filter(move |&earlier| !self.same_region(earlier, stage) && !self.trails(stage, earlier))
+    }
+
+    /// Whether each task of `later` can start once its own task of `earlier` has succeeded.
+    fn trails(&self, later: StageId, earlier: StageId) -> bool {
+        self.plan[later].trails(earlier) && !self[later].is_gang()
+    }
+
+    pub(crate) fn trailed(&self, later: StageId) -> impl Iterator<Item = StageId> {
+        self.plan[later].after_each.iter().copied().filter(move |&earlier| self.trails(later, earlier))
+    }
+
+    pub(crate) fn trailing(&self, earlier: StageId) -> impl Iterator<Item = StageId> {
+        self[earlier].downstream.iter().copied().filter(move |&later| self.trails(later, earlier))
+    }
+
+    /// Holds back, or lets go, the tasks that wait for this one alone.
+    fn update_trailing(&mut self, TaskId { stage, index }: TaskId) {
+        for later in self.trailing(stage).collect::<Vec<_>>() {
+            let held =
+                self.trailed(later).any(|earlier| self[earlier].task(index).state != TaskState::Succeeded);
+            self[later].set_held(index, held);
+        }
     }
 
     /// When the stage first had no other region to wait for. A gang that runs again keeps this place.
@@ -142,15 +176,19 @@ impl Job {
         let stage = &self.plan[later];
         let forward = |edge: &Edge| edge.writer == task.stage && edge.partition == Partition::Forward;
         let one_to_one =
-            stage.from.iter().any(forward) && !stage.after.contains(&task.stage) && !self[later].is_gang();
-        if one_to_one { task.index..task.index + 1 } else { 0..stage.tasks }
+            stage.trails(task.stage) || stage.from.iter().any(forward) && !stage.after.contains(&task.stage);
+        if one_to_one && !self[later].is_gang() { task.index..task.index + 1 } else { 0..stage.tasks }
     }
 
     pub(crate) fn apply(&mut self, record: &Record) {
         match *record {
             Record::Submitted { .. } => {}
             Record::Started(at) => self.started_at = Some(at),
-            Record::InputResolved { stage, ref files } => self[stage].files = Some(files.clone()),
+            Record::InputResolved { stage, ref files } => {
+                self.take_answer(stage, Answer::Input(Arc::new(format_1::input(files))))
+            }
+            Record::Answered { stage, ref answer } => self.take_answer(stage, answer.clone()),
+            Record::Used { task, usage } => self[task.stage].set_usage(task.index, usage),
             Record::Launched { task, launch } => _ = self.launched.insert(task, launch),
             Record::GangStarted { ref layout, ref ports, at } => {
                 let gang = StartedGang {
@@ -168,6 +206,7 @@ impl Job {
             Record::TaskEnded { task, launch, ref verdict, ran, at } => {
                 self.launched.remove(&task);
                 self[task.stage].end(task.index, launch, verdict, ran, at);
+                self.update_trailing(task);
                 if matches!(verdict, Verdict::Failed { last: true, .. })
                     && self.plan.on_failure == OnFailure::Continue
                 {
@@ -188,6 +227,8 @@ impl Job {
             Record::Reset { task, attempts } => {
                 self.launched.remove(&task);
                 self[task.stage].reset(task.index, attempts);
+                self[task.stage].answers.has_manifest = false;
+                self.update_trailing(task);
             }
             Record::Delivered(end) => self.delivered = end,
             Record::Stopping(ref ending) => self.ending = Some(ending.clone()),
@@ -223,19 +264,12 @@ impl Job {
         self.delivered = TaskId::FIRST;
         for id in self.plan.stage_ids() {
             self[id].revive();
-            // Executors dropped the job's files when it finished.
-            if self.materializes(id) {
-                let succeeded = self[id].tasks().filter(|(_, task)| task.state == TaskState::Succeeded);
-                self[id].gone = succeeded.map(|(index, _)| index..index + 1).collect();
-            }
             if self[id].is_settled() {
                 continue;
             }
             self[id].settled_at = None;
-            // Files that were mended since are read, unless some task has already had its cut of them.
-            if self[id].tasks().all(|(_, task)| task.digest == 0) {
-                self[id].files = None;
-            }
+            let input_was_read = self[id].tasks().any(|(_, task)| task.digest != 0);
+            self[id].answers.forget(input_was_read);
             let stage = &mut Arc::make_mut(&mut self.plan).stages[id.index()];
             stage.resources.memory = raise.memory.unwrap_or(stage.resources.memory);
             stage.time_limit = raise.time_limit.or(stage.time_limit);

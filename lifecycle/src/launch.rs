@@ -39,6 +39,7 @@ impl Cluster {
         let forward = job.plan[stage].from.iter().filter(|edge| edge.partition == Partition::Forward);
         let forwarded: Vec<_> =
             forward.map(|edge| (edge.writer, location(&job[edge.writer].task(index)))).collect();
+        let item = job.item(task).map(str::to_owned);
         if !job.plan[stage].rerun {
             self.record_first(id, Record::Launched { task, launch });
         }
@@ -47,7 +48,7 @@ impl Cluster {
         self.send_inputs(executor, id, stage);
         forwarded.iter().for_each(|(_, location)| self.introduce_peer(executor, location.executor));
         let id = TaskAttempt { job: id, attempt, task };
-        self.order(executor, Order::Launch(Launch { id, number: launch.number, forwarded }));
+        self.order(executor, Order::Launch(Launch { id, number: launch.number, forwarded, item }));
     }
 
     pub(crate) fn note_started(&mut self, job: JobId) {
@@ -74,10 +75,10 @@ impl Cluster {
     pub(crate) fn send_inputs(&mut self, executor: ExecutorId, id: JobId, stage: StageId) {
         self.introduce_job(executor, id);
         let plan = self.jobs[&id].plan.clone();
-        if let Some(files) = self.jobs[&id][stage].files.clone()
-            && self.executor_mut(executor).sent.entry(id).or_default().inputs.insert(stage)
+        if self.jobs[&id][stage].answers.to_tell().next().is_some()
+            && self.executor_mut(executor).sent.entry(id).or_default().answers.insert(stage)
         {
-            self.order(executor, Order::Input { job: id, stage, files });
+            self.tell_answers(executor, id, stage);
         }
         for edge in &plan[stage].from {
             let job = &self.jobs[&id];

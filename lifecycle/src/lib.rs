@@ -3,11 +3,14 @@
 //! A driver repeats one step. It calls [`Cluster::set_time`], passes in what has happened (submissions,
 //! executors' reports, ...), calls [`Cluster::revive_offers`], and carries out [`Cluster::take_effects`].
 
+mod asking;
 mod attempt;
 mod effects;
 mod finish;
+pub mod format_1;
 mod gang;
-mod input;
+mod gang_start;
+
 mod invariants;
 mod job;
 mod launch;
@@ -17,8 +20,10 @@ mod progress;
 mod queueing;
 mod reconnect;
 mod record;
+mod requests;
 mod restore;
 mod submit;
+mod taints;
 mod why;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -91,8 +96,11 @@ pub struct Cluster {
     lingering: VecDeque<(Time, AttemptId)>,
     /// Regions, by any of their stages, whose place in the queues may be out of date.
     dirty: BTreeSet<(JobId, StageId)>,
-    /// Stages whose `input` waits for an executor to resolve it.
-    unresolved: BTreeSet<(JobId, StageId)>,
+    /// Stages with a question to be asked, and those for which there was no executor to ask.
+    unasked: BTreeSet<(JobId, StageId)>,
+    unanswerable: BTreeSet<(JobId, StageId)>,
+    /// When some attempt on an executor may have borne a `NoExecute` taint for long enough.
+    eviction_checks: BTreeSet<(Time, ExecutorId)>,
     last_id: u64,
     effects: Effects,
 }
@@ -120,7 +128,9 @@ impl Cluster {
             accept_deadlines: BTreeSet::new(),
             lingering: VecDeque::new(),
             dirty: BTreeSet::new(),
-            unresolved: BTreeSet::new(),
+            unasked: BTreeSet::new(),
+            unanswerable: BTreeSet::new(),
+            eviction_checks: BTreeSet::new(),
             last_id: u64::from(epoch) << EPOCH_SHIFT,
             effects: Effects::default(),
         }
@@ -139,10 +149,17 @@ impl Cluster {
             return None;
         }
         match report {
-            Report::InputResolved { job, stage, files } => self.input_resolved(executor, job, stage, files),
-            Report::Accepted { attempt, ports, .. } => self.gang_accepted(executor, attempt, ports),
+            Report::Answered { job, stage, answer } => self.answered(executor, job, stage, answer),
+            Report::Fetching { attempt } => self.gang_fetching(executor, attempt),
+            Report::Accepted { attempt, ports, doomed } => {
+                self.gang_accepted(executor, attempt, ports, doomed)
+            }
+            Report::Dropped(job) if self.jobs.contains_key(&job) => self.lose_outputs(job, executor),
+            Report::Dropped(_) => {}
             Report::Output(output) => return self.is_running_on(executor, output.id).then_some(output),
-            Report::Ended { id, outcome, ran } => self.task_reported(executor, id, outcome, ran),
+            Report::Ended { id, outcome, ran, usage } => {
+                self.task_reported(executor, id, outcome, ran, usage)
+            }
             Report::Memory(tasks) => self.observe_memory(executor, tasks),
             Report::Leaving => self.executor_leaving(executor),
             Report::Left => self.lose_executor(executor, "left"),
@@ -154,6 +171,7 @@ impl Cluster {
     pub fn revive_offers(&mut self) {
         self.lose_silent_executors();
         self.abandon_slow_gangs();
+        self.evict_for_taints();
         self.free_lingering_slots();
         self.remove_expired_jobs();
         if !self.awaited.is_empty() {
@@ -164,7 +182,7 @@ impl Cluster {
             while let Some((job, stage)) = self.dirty.pop_first() {
                 self.review_region(job, stage);
             }
-            self.resolve_inputs();
+            self.ask_questions();
             self.admission.revive_offers(self.now, &mut decisions);
             decisions.drain(..).for_each(|decision| self.carry_out(decision));
             if self.dirty.is_empty() {
@@ -180,6 +198,7 @@ impl Cluster {
             self.silence_checks.first().map(|&(at, _)| at),
             self.accept_deadlines.first().map(|&(at, _)| at),
             self.lingering.front().map(|&(at, _)| at),
+            self.eviction_checks.first().map(|&(at, _)| at),
             self.finished.first().map(|&(at, _)| at + self.settings.retention),
         ];
         deadlines.into_iter().flatten().min().filter(|&at| at != Time::NEVER)

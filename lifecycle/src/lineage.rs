@@ -26,7 +26,8 @@ impl Cluster {
         let job = &self.jobs[&id];
         let writers = |stage: StageId| job.plan[stage].from.iter().map(|edge| edge.writer);
         let readers = |stage: StageId| job.plan[stage].readers.iter().map(|reader| reader.stage);
-        let done = |stage: StageId| job[stage].is_settled();
+        // Not what failed or was skipped: a retry will need its input.
+        let done = |stage: StageId| job[stage].succeeded == job.plan[stage].tasks;
         let unneeded = |&stage: &StageId| {
             done(stage)
                 && readers(stage).all(|reader| done(reader) && readers(reader).all(done))
@@ -124,7 +125,7 @@ impl Cluster {
         }
         if let Some(&task) = tainted.iter().find(|&&task| job.is_delivered(task)) {
             let task = job.describe(task);
-            return self.stop_job(
+            self.stop_job(
                 id,
                 Ending::Failed(format!("{cause}, and the output of {task} was already delivered")),
             );
@@ -148,13 +149,15 @@ impl Cluster {
     }
 
     /// Makes a task that has succeeded or is running pending again, along with its gang.
+    ///
+    /// That holds in a job that is failing too, or a retry would keep what no longer counts.
     fn run_again(&mut self, id: JobId, task: TaskId, cause: &str) {
         let job = &self.jobs[&id];
         let progress = &job[task.stage];
         let counts = |running: RunningTask| !progress.is_stale(task.index, running.launch.number);
         let has_run = progress.task(task.index).state == TaskState::Succeeded
             || self.running_task(job, task).is_some_and(counts);
-        if !job.is_active() || !has_run {
+        if !has_run {
             return;
         }
         let region = job.region(task.stage);
@@ -162,11 +165,12 @@ impl Cluster {
             let (task, once) = (job.describe(task), &job.plan[once].name);
             let reason =
                 format!("{task} must run again because {cause}, but stage `{once}` has `rerun: false`");
-            return self.stop_job(id, Ending::Failed(reason));
+            self.stop_job(id, Ending::Failed(reason));
         }
+        let job = &self.jobs[&id];
         let members = |&stage: &StageId| (0..job.plan[stage].tasks).map(move |index| TaskId { stage, index });
         let tasks: Vec<_> =
-            if progress.is_gang() { region.iter().flat_map(members).collect() } else { vec![task] };
+            if job[task.stage].is_gang() { region.iter().flat_map(members).collect() } else { vec![task] };
         for task in tasks {
             let job = &self.jobs[&id];
             let running = self.running_task(job, task).map(|running| running.launch);
@@ -180,9 +184,18 @@ impl Cluster {
 }
 
 impl Job {
-    pub(crate) fn keeps_output_on(&self, executor: ExecutorId) -> bool {
+    /// The executor of each task whose materialized output is kept.
+    fn output_holders(&self) -> impl Iterator<Item = ExecutorId> {
         let stages = self.plan.stage_ids().filter(|&stage| self.materializes(stage));
-        stages.flat_map(|stage| self.kept_outputs(stage)).any(|(_, task)| task.executor == executor)
+        stages.flat_map(|stage| self.kept_outputs(stage)).map(|(_, task)| task.executor)
+    }
+
+    pub(crate) fn holders(&self) -> BTreeSet<ExecutorId> {
+        self.output_holders().collect()
+    }
+
+    pub(crate) fn keeps_output_on(&self, executor: ExecutorId) -> bool {
+        self.output_holders().any(|holder| holder == executor)
     }
 
     fn kept_outputs(&self, stage: StageId) -> impl Iterator<Item = (u32, &Task)> {

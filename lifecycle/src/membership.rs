@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gangway_admission::Usage;
+use gangway_common::placement::Taint;
 use gangway_common::protocol::{Order, Registration};
 use gangway_common::units::brief;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, Time};
@@ -25,23 +26,28 @@ pub(crate) struct Executor {
     /// The number of its last report that has been applied.
     pub(crate) reports: u64,
     pub(crate) attempts: BTreeSet<AttemptId>,
-    pub(crate) resolving: BTreeSet<(JobId, StageId)>,
+    pub(crate) asked: BTreeSet<(JobId, StageId)>,
     /// What it has been sent on this connection.
     pub(crate) sent: FxHashMap<JobId, Sent>,
     pub(crate) peers: FxHashSet<ExecutorId>,
     next_check: Time,
+    pub(crate) eviction_check: Time,
 }
 
-/// What is journaled about an executor.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What is journaled about an executor, with the names of its fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct StoredExecutor {
+    /// With the taints that it has now.
     pub registration: Registration,
     pub draining: bool,
+    /// Those that it did not register with, and when they came.
+    pub added_taints: Vec<(Taint, Time)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Sent {
-    pub inputs: BTreeSet<StageId>,
+    pub answers: BTreeSet<StageId>,
     /// The version of each list of locations.
     pub outputs: BTreeMap<StageId, u32>,
 }
@@ -132,11 +138,12 @@ impl Cluster {
             self.free_emptied_slots(attempt);
         }
         self.update_availability(id);
-        self.forget_resolutions(id);
+        self.forget_questions(id);
     }
 
     pub(crate) fn insert_executor(&mut self, id: ExecutorId, stored: StoredExecutor, reports: u64) {
-        self.admission.add_executor(id, stored.registration.capacity);
+        let Registration { capacity, traits, .. } = stored.registration.clone();
+        self.admission.add_executor(id, capacity, traits);
         self.by_name.insert(stored.registration.name.clone(), id);
         let next_check = self.now + self.settings.executor_timeout;
         self.silence_checks.insert((next_check, id));
@@ -147,7 +154,8 @@ impl Cluster {
             leaving: false,
             reports,
             attempts: BTreeSet::new(),
-            resolving: BTreeSet::new(),
+            asked: BTreeSet::new(),
+            eviction_check: Time::NEVER,
             sent: FxHashMap::default(),
             peers: FxHashSet::default(),
             next_check,
@@ -162,6 +170,7 @@ impl Cluster {
 
     pub(crate) fn update_availability(&mut self, id: ExecutorId) {
         self.admission.set_available(id, self.executors[&id].is_available());
+        self.unasked.append(&mut self.unanswerable);
     }
 
     /// Returns whether this is the executor's next report.
@@ -213,6 +222,7 @@ impl Cluster {
         }
         self.effects.departures.push(departure);
         self.silence_checks.remove(&(self.executors[&id].next_check, id));
+        self.eviction_checks.remove(&(self.executors[&id].eviction_check, id));
         self.executors.remove(&id);
         self.by_name.remove(&name);
         self.awaited.remove(&id);

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gangway_common::protocol::{Failure, InputFile, Location};
+use gangway_admission::RulesId;
+use gangway_common::protocol::{Failure, Location, Usage};
 use gangway_common::{AttemptId, ExecutorId, StageId, Time};
 use rangemap::RangeSet;
 
+use crate::asking::Answers;
 use crate::record::{Launched, Verdict};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub struct Task {
     pub started: Time,
     pub ended: Time,
     ran_micros: u64,
+    /// All zero until an attempt has reported it.
+    pub usage: Usage,
 }
 
 impl Task {
@@ -58,17 +62,23 @@ pub struct Progress {
     pub notes: BTreeMap<u32, Note>,
     pub succeeded: u32,
     pub failed: u32,
+    pub peak_memory_kib: u32,
+    pub cpu_seconds: f64,
     skipped: u32,
     /// None of the pending tasks will run, since they depend on one that failed.
     pub(crate) blocked: bool,
     pub(crate) running: BTreeMap<u32, AttemptId>,
-    /// Pending tasks that are not running, and how many they are.
+    /// Pending tasks that are neither running nor held, and how many they are.
     pub(crate) waiting: RangeSet<u32>,
     pub(crate) waiting_count: u32,
     /// Succeeded tasks whose materialized output is no longer there.
     pub(crate) gone: RangeSet<u32>,
-    pub(crate) files: Option<Arc<[InputFile]>>,
-    pub(crate) resolving: Option<ExecutorId>,
+    /// Tasks that wait for their own task of an earlier stage.
+    pub(crate) held: RangeSet<u32>,
+    pub(crate) answers: Answers,
+    pub(crate) asking: Option<ExecutorId>,
+    /// It is valid while the job has not finished.
+    pub(crate) rules: RulesId,
     /// When it first had nothing left to run.
     pub(crate) settled_at: Option<Time>,
     /// Where its output lies, while it is settled. The number tells one such list from the next.
@@ -83,9 +93,25 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(count: u32) -> Self {
-        let waiting = std::iter::once(0..count).collect();
-        Progress { count, waiting, waiting_count: count, ..Progress::default() }
+    pub(crate) fn set_count(&mut self, count: u32, held: bool) {
+        let all = std::iter::once(0..count).collect();
+        (self.waiting, self.held) = if held { (RangeSet::new(), all) } else { (all, RangeSet::new()) };
+        (self.count, self.waiting_count) = (count, if held { 0 } else { count });
+    }
+
+    pub(crate) fn set_held(&mut self, index: u32, held: bool) {
+        if held {
+            self.held.insert(index..index + 1)
+        } else {
+            self.held.remove(index..index + 1)
+        }
+        self.update_waiting(index);
+    }
+
+    pub(crate) fn set_usage(&mut self, index: u32, usage: Usage) {
+        self.entry(index).usage = usage;
+        self.peak_memory_kib = self.peak_memory_kib.max(usage.peak_memory_kib);
+        self.cpu_seconds += f64::from(usage.cpu_seconds);
     }
 
     pub fn task(&self, index: u32) -> Task {
@@ -205,7 +231,8 @@ impl Progress {
 
     fn update_waiting(&mut self, index: u32) {
         let pending = self.tasks.get(index as usize).is_none_or(|task| task.state == TaskState::Pending);
-        match (self.waiting.contains(&index), pending && !self.running.contains_key(&index)) {
+        let waits = pending && !self.running.contains_key(&index) && !self.held.contains(&index);
+        match (self.waiting.contains(&index), waits) {
             (false, true) => {
                 self.waiting.insert(index..index + 1);
                 self.waiting_count += 1;

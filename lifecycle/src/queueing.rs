@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use gangway_admission::{GangRequest, Slots, TaskRequest, WorkId};
-use gangway_common::plan::{Plan, slots};
+use gangway_admission::{GangRequest, WorkId};
+use gangway_common::plan::Plan;
 use gangway_common::{JobId, StageId, Time};
 
 use crate::{Cluster, Job};
@@ -11,24 +11,6 @@ use crate::{Cluster, Job};
 /// Work is named after its stage, or after the first stage of its gang.
 pub(crate) fn work(job: JobId, stage: StageId) -> WorkId {
     WorkId { job, part: stage.0 }
-}
-
-pub(crate) fn task_request(plan: &Plan, stage: StageId) -> TaskRequest {
-    let stage = &plan[stage];
-    TaskRequest {
-        priority: plan.priority,
-        each: stage.resources,
-        time_limit: stage.time_limit,
-        pausable: stage.pausable,
-        restartable: stage.restartable,
-    }
-}
-
-pub(crate) fn gang_slots(plan: &Plan, stages: &[StageId]) -> Vec<Slots> {
-    slots(plan, stages)
-        .iter()
-        .map(|group| Slots { each: group.each, count: group.tasks.len() as u32 })
-        .collect()
 }
 
 /// A gang has a time limit only if all its stages do.
@@ -71,17 +53,22 @@ impl Cluster {
             self.remake_lost_inputs(id, &region);
             let job = &self.jobs[&id];
             let prerequisites_done =
-                |&stage: &StageId| job.prerequisites(stage).all(|earlier| job[earlier].is_settled());
-            job.is_active() && region.iter().all(prerequisites_done) && self.inputs_are_resolved(id, &region)
+                |&stage: &StageId| job.prerequisites(stage).all(|earlier| job.is_complete(earlier));
+            job.is_active() && region.iter().all(prerequisites_done) && self.has_answers(id, &region)
         };
         let was_queued = std::mem::replace(&mut self.job_mut(id)[leader].queued, ready);
         let job = &self.jobs[&id];
         match (ready, job[leader].is_gang()) {
-            (true, false) => self.admission.queue_tasks(
-                work(id, leader),
-                task_request(&job.plan, leader),
-                job[leader].waiting_count,
-            ),
+            (true, false) => {
+                let allowed = job.plan[leader]
+                    .max_parallel
+                    .map_or(u32::MAX, |most| most.saturating_sub(job[leader].running()));
+                self.admission.queue_tasks(
+                    work(id, leader),
+                    self.task_request(job, leader),
+                    job[leader].waiting_count.min(allowed),
+                )
+            }
             (true, true) if !was_queued => {
                 self.admission.queue_gang(work(id, leader), self.gang_request(job, &region))
             }
@@ -90,7 +77,7 @@ impl Cluster {
                 if was_queued {
                     self.admission.withdraw(work(id, leader));
                 }
-                if job[leader].is_settled() && job.is_active() {
+                if job[leader].is_settled() && job.is_active() && self.has_answers(id, &region) {
                     self.region_settled(id, &region);
                 }
                 self.finish_if_done(id);
@@ -109,7 +96,7 @@ impl Cluster {
 
     fn gang_request(&self, job: &Job, region: &[StageId]) -> GangRequest {
         let plan = &job.plan;
-        let slots = gang_slots(plan, region);
+        let slots = self.gang_slots(job, plan, region);
         let queued_at = region.iter().filter_map(|&stage| job.ready_at(stage)).fold(job.queued_at, Time::max);
         let hopeless = self.settings.fixed_size && !self.admission.could_fit(&slots);
         let fall_back_at = plan.fallback_after.filter(|_| can_fall_back(plan, region));

@@ -59,26 +59,36 @@ impl Cluster {
             }
         }
         for job in hello.jobs {
-            match self.jobs.get_mut(&job).filter(|job| job.finished_at.is_none()) {
-                Some(job) => _ = job.executors.insert(id),
-                None => self.order(id, Order::Forget { job }),
-            }
+            let parting = match self.jobs.get_mut(&job) {
+                Some(job) if job.finished_at.is_none() => {
+                    job.executors.insert(id);
+                    continue;
+                }
+                finished => finished.map_or(Order::Forget { job }, |job| job.parting_order()),
+            };
+            self.order(id, parting);
         }
         Ok(Welcome { id, reports })
     }
 
     fn register(&mut self, registration: Registration) -> Result<ExecutorId, JoinError> {
+        let mut added_taints = Vec::new();
         if let Some(namesake) = self.executor_named(&registration.name) {
             if self.executors[&namesake].stored.registration.home != registration.home {
                 return Err(JoinError::NameTaken(registration.name));
             }
+            added_taints
+                .extend(self.executors[&namesake].stored.added_taints.iter().map(|(taint, _)| taint.clone()));
             // Nothing can be left of its earlier tasks: their keepers held the work folder's lock.
             self.lose_executor(namesake, "restarted");
         }
         let id = ExecutorId(self.next_id());
-        let stored = StoredExecutor { registration, draining: false };
+        let stored = StoredExecutor { registration, ..StoredExecutor::default() };
         self.effects.changes.push(Change::Executor(id, stored.clone()));
         self.insert_executor(id, stored, 0);
+        if !added_taints.is_empty() {
+            self.retaint(id, |_| false, added_taints);
+        }
         Ok(id)
     }
 

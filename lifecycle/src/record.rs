@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gangway_common::plan::Plan;
-use gangway_common::protocol::{Failure, GangLayout, InputFile, Outcome};
+use gangway_common::protocol::{Failure, GangLayout, Outcome, Usage};
+use gangway_common::questions::Answer;
 use gangway_common::{AttemptId, ExecutorId, StageId, TaskId, Time};
 use serde::{Deserialize, Serialize};
 
@@ -21,9 +22,10 @@ pub enum Record {
     },
     /// The job's first task has been started.
     Started(Time),
+    /// Only in format 1.
     InputResolved {
         stage: StageId,
-        files: Arc<[InputFile]>,
+        files: Vec<crate::format_1::File>,
     },
     /// Only for a task that may not run again. Other launches are learnt from executors.
     Launched {
@@ -72,6 +74,15 @@ pub enum Record {
     Retried {
         raise: Raise,
         at: Time,
+    },
+    Answered {
+        stage: StageId,
+        answer: Answer,
+    },
+    /// What the task's latest attempt used.
+    Used {
+        task: TaskId,
+        usage: Usage,
     },
 }
 

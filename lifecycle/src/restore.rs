@@ -13,7 +13,10 @@ impl Cluster {
     /// Each job's records must come in their order.
     pub fn restore_record(&mut self, id: JobId, record: Record) {
         match record {
-            Record::Submitted { plan, key, at } => self.insert_job(Job::new(id, plan, key, at)),
+            Record::Submitted { plan, key, at } => {
+                self.index_job(id, &key);
+                self.jobs.insert(id, Box::new(Job::new(id, plan, key, at)));
+            }
             record => _ = self.jobs.entry(id).and_modify(|job| job.apply(&record)),
         }
     }
@@ -25,6 +28,7 @@ impl Cluster {
         self.finished = self.jobs.values().filter_map(|job| Some((job.finished_at?, job.id))).collect();
         let unfinished = self.jobs.values().filter(|job| job.finished_at.is_none());
         for id in unfinished.map(|job| job.id).collect::<Vec<_>>() {
+            self.hold_rules(id).expect("these jobs were all unfinished at once before");
             for (task, launch) in self.jobs[&id].launched.clone() {
                 self.adopt_task(id, task, launch);
                 if !self.jobs[&id].is_active() {

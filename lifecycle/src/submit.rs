@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use gangway_admission::{Shortfall, Slots};
+use gangway_admission::{Explanation, NAMES};
 use gangway_common::JobId;
-use gangway_common::plan::{Plan, regions};
+use gangway_common::plan::{Plan, Stage, regions};
 
-use crate::queueing::{can_fall_back, gang_slots};
+use crate::queueing::can_fall_back;
 use crate::{Cluster, Job, Record};
 
 #[derive(Debug, PartialEq)]
@@ -14,8 +14,21 @@ pub enum SubmitError {
     /// The key was used for a job that is not the same.
     KeyTaken(JobId),
     /// The cluster has a fixed size, and these stages could never run on it.
-    CannotFit { stages: Vec<String>, gang: bool, can_fall_back: bool, shortfall: Shortfall },
+    CannotFit {
+        stages: Vec<String>,
+        gang: bool,
+        can_fall_back: bool,
+        explanation: Explanation,
+    },
+    TooManyNames,
 }
+
+impl SubmitError {
+    pub const TOO_MANY_NAMES: &str =
+        "the jobs that have not finished may ask for at most 12 different named resources";
+}
+
+const _: () = assert!(NAMES == 12, "the message above gives the number");
 
 impl Cluster {
     /// Queues a job. Repeating a submission with the same non-empty `key` gives the same job.
@@ -24,43 +37,54 @@ impl Cluster {
             // A retry can have raised the limits in the stored plan, so those are not compared.
             let (stored, new) = (&self.jobs[&id].plan, &plan);
             let commands = |plan: &Plan| -> Vec<_> {
-                plan.stages.iter().map(|stage| (stage.run.clone(), stage.tasks, stage.env.clone())).collect()
+                let essence = |stage: &Stage| {
+                    (stage.run.clone(), stage.env.clone(), stage.each.clone(), stage.artifacts.clone())
+                };
+                plan.stage_ids()
+                    .map(|id| (essence(&plan[id]), (!plan.has_open_count(id)).then_some(plan[id].tasks)))
+                    .collect()
             };
-            let same = stored.name == new.name && commands(stored) == commands(new);
+            let same =
+                (&stored.name, stored.stdin) == (&new.name, new.stdin) && commands(stored) == commands(new);
             return if same { Ok(id) } else { Err(SubmitError::KeyTaken(id)) };
         }
+        let (id, plan) = (JobId(self.last_job.0 + 1), Arc::new(plan));
+        self.jobs.insert(id, Box::new(Job::new(id, plan.clone(), key.clone(), self.now)));
+        let mut checked = self.hold_rules(id).map_err(|_| SubmitError::TooManyNames);
         if self.settings.fixed_size {
-            self.check_fit(&plan)?;
+            checked = checked.and_then(|()| self.check_fit(&self.jobs[&id], &plan));
         }
-        let id = JobId(self.last_job.0 + 1);
-        let plan = Arc::new(plan);
-        self.insert_job(Job::new(id, plan.clone(), key.clone(), self.now));
+        if let Err(error) = checked {
+            self.release_rules(id);
+            self.jobs.remove(&id);
+            return Err(error);
+        }
+        self.index_job(id, &key);
         self.record_first(id, Record::Submitted { plan, key, at: self.now });
         self.review_job(id);
         Ok(id)
     }
 
-    pub(crate) fn insert_job(&mut self, job: Job) {
-        self.last_job = self.last_job.max(job.id);
-        if !job.key.is_empty() {
-            self.by_key.insert(job.key.clone(), job.id);
+    pub(crate) fn index_job(&mut self, id: JobId, key: &str) {
+        self.last_job = self.last_job.max(id);
+        if !key.is_empty() {
+            self.by_key.insert(key.to_owned(), id);
         }
-        self.jobs.insert(job.id, Box::new(job));
     }
 
-    fn check_fit(&self, plan: &Plan) -> Result<(), SubmitError> {
+    pub(crate) fn check_fit(&self, job: &Job, plan: &Plan) -> Result<(), SubmitError> {
         let check = |stages: &[_], gang: bool| {
             let slots = if gang {
-                gang_slots(plan, stages)
+                self.gang_slots(job, plan, stages)
             } else {
-                vec![Slots { each: plan[stages[0]].resources, count: 1 }]
+                vec![self.task_request(job, stages[0]).one_slot()]
             };
-            self.admission.shortfall(&slots).map_or(Ok(()), |shortfall| {
+            self.admission.why_impossible(&slots).map_or(Ok(()), |explanation| {
                 Err(SubmitError::CannotFit {
                     stages: stages.iter().map(|&stage| plan[stage].name.clone()).collect(),
                     gang,
                     can_fall_back: gang && can_fall_back(plan, stages),
-                    shortfall,
+                    explanation,
                 })
             })
         };

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use gangway_admission::Explanation;
+use gangway_common::questions::Question;
 use gangway_common::{ExecutorId, StageId, Time};
 
 use crate::attempt::Kind;
@@ -20,14 +21,15 @@ pub struct Waiting {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// It is ready, and waits to be admitted.
-    Queued {
-        explanation: Explanation,
-        gang: bool,
-        can_fall_back: bool,
-    },
+    Queued { explanation: Explanation, gang: bool, can_fall_back: bool },
     /// These stages must finish first.
     Upstream(Vec<StageId>),
-    ResolvingInput,
+    /// Its tasks wait for their own tasks of these stages.
+    Trailing(Vec<StageId>),
+    /// As many of its tasks run as `max_parallel` allows.
+    AtMost(u32),
+    /// An executor is at work on this.
+    Asking(Question),
     /// Its gang is placed, and these executors have not accepted their shares yet.
     Starting(Vec<ExecutorId>),
     /// This many of its tasks are paused for a gang.
@@ -56,9 +58,9 @@ impl Cluster {
             waits.push(whole(Reason::Stopping));
             return waits;
         }
-        for leader in
-            job.plan.stage_ids().filter(|&stage| job.leader(stage) == stage && !job[stage].is_settled())
-        {
+        for leader in job.plan.stage_ids().filter(|&stage| {
+            job.leader(stage) == stage && !job.region(stage).iter().all(|&member| job.is_complete(member))
+        }) {
             let paused = Some(self.paused_tasks(job, leader)).filter(|&tasks| tasks > 0).map(Reason::Paused);
             let reasons = paused.into_iter().chain(self.why_region(job, leader));
             waits.extend(reasons.map(|reason| Waiting { stages: job.region(leader).to_vec(), reason }));
@@ -84,18 +86,23 @@ impl Cluster {
             return Some(Reason::Starting(awaited.iter().copied().collect()));
         }
         let prerequisites = region.iter().flat_map(|&stage| job.prerequisites(stage));
-        let unsettled: BTreeSet<_> = prerequisites.filter(|&earlier| !job[earlier].is_settled()).collect();
-        match job[leader].waiting_count {
-            0 => None,
-            _ if !unsettled.is_empty() => Some(Reason::Upstream(unsettled.into_iter().collect())),
-            _ if self.executors.values().any(|executor| executor.is_available()) => {
-                Some(Reason::ResolvingInput)
+        let unsettled: BTreeSet<_> = prerequisites.filter(|&earlier| !job.is_complete(earlier)).collect();
+        let question = region.iter().filter_map(|&stage| Some((job.open_question(stage)?, stage))).min();
+        match (job[leader].waiting_count, question) {
+            (1.., _) if !unsettled.is_empty() => Some(Reason::Upstream(unsettled.into_iter().collect())),
+            (1.., Some((question, stage))) | (_, Some((question @ Question::Manifest, stage))) => {
+                let impossible = self
+                    .admission
+                    .why_impossible(&[self.task_request(job, stage).one_slot()])
+                    .filter(|_| job[stage].asking.is_none());
+                Some(impossible.map_or(Reason::Asking(question), |explanation| Reason::Queued {
+                    explanation,
+                    gang: false,
+                    can_fall_back: false,
+                }))
             }
-            _ => Some(Reason::Queued {
-                explanation: Explanation::without_executors(),
-                gang,
-                can_fall_back: false,
-            }),
+            (1.., None) => job.plan[leader].max_parallel.map(Reason::AtMost),
+            (0, _) => (!job[leader].held.is_empty()).then(|| Reason::Trailing(job.trailed(leader).collect())),
         }
     }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use gangway_common::ExecutorId;
 use gangway_common::job_file::check_name;
-use gangway_proto::executor::{Frame, control_server};
+use gangway_proto::executor::{DownloadRequest, Frame, control_server};
 use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -18,6 +18,7 @@ use crate::core::Core;
 use crate::credentials::Credentials;
 use crate::driver::{Handle, stopping};
 use crate::sessions::SessionId;
+use crate::uploads::Uploads;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Frames at least this large count against `BULK_BYTES` until they are written.
@@ -27,14 +28,16 @@ const BULK_BYTES: usize = 64 << 20;
 pub struct Control {
     handle: Handle,
     credentials: Arc<Credentials>,
+    uploads: Uploads,
     sessions: AtomicU64,
     bulk: Arc<Semaphore>,
 }
 
 impl Control {
-    pub fn new(handle: Handle, credentials: Arc<Credentials>) -> Self {
+    pub fn new(handle: Handle, credentials: Arc<Credentials>, uploads: Uploads) -> Self {
         Control {
             handle,
+            uploads,
             credentials,
             sessions: AtomicU64::new(0),
             bulk: Arc::new(Semaphore::new(BULK_BYTES)),
@@ -45,6 +48,17 @@ impl Control {
 #[tonic::async_trait]
 impl control_server::Control for Control {
     type SessionStream = BoxStream<'static, Result<Frame, Status>>;
+
+    type DownloadStream = Self::SessionStream;
+
+    async fn download(
+        &self,
+        request: Request<DownloadRequest>,
+    ) -> Result<Response<Self::DownloadStream>, Status> {
+        let parts =
+            self.uploads.read(request.get_ref().sha256.parse().map_err(Status::invalid_argument)?).await?;
+        Ok(Response::new(parts.map_ok(|payload| Frame { payload }).boxed()))
+    }
 
     async fn session(
         &self,

@@ -17,7 +17,7 @@ use tonic::Status;
 use crate::Config;
 use crate::commit::Batch;
 use crate::credentials::Credentials;
-use crate::journal::{Edits, Entry, Journal};
+use crate::journal::{Entry, Journal};
 use crate::output::{Chunk, Index, Segments};
 use crate::sessions::{Outlet, SessionId, Sessions};
 
@@ -78,7 +78,7 @@ impl Core {
         };
         let (mut journal, cluster, output) =
             read().with_context(|| format!("cannot open {}", path.display()))?;
-        journal.commit(&Edits::default()).with_context(|| format!("cannot write {}", path.display()))?;
+        journal.begin().with_context(|| format!("cannot write {}", path.display()))?;
         std::fs::File::open(&config.state_dir)?.sync_all()?;
         for segment in segments.list()?.into_iter().filter(|&segment| !output.uses(segment)) {
             segments.remove(segment)?;

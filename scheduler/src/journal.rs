@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use gangway_common::{ExecutorId, JobId};
-use gangway_lifecycle::{Change, Record, StoredExecutor};
+use gangway_lifecycle::{Change, Record, StoredExecutor, format_1};
 use redb::backends::InMemoryBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, TableError};
 use serde::{Deserialize, Serialize};
@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use crate::output::Chunk;
 
 /// Raised by any change that an earlier version could not read.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const CACHE_BYTES: usize = 4 << 20;
 
 /// `format`, `epoch`, `commits` and `last_job`.
 const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
 /// By job and commit: that commit's entries for that job.
 const JOBS: TableDefinition<(u64, u64), &[u8]> = TableDefinition::new("jobs");
+/// In JSON, so that they can gain fields.
 const EXECUTORS: TableDefinition<u64, &[u8]> = TableDefinition::new("executors");
 /// By executor: how many of its reports are applied.
 const REPORTS: TableDefinition<u64, u64> = TableDefinition::new("reports");
@@ -58,6 +59,8 @@ pub struct Journal {
     pub epoch: u32,
     pub last_job: JobId,
     commits: u64,
+    /// As it was found.
+    format: u64,
 }
 
 impl Journal {
@@ -76,7 +79,7 @@ impl Journal {
     }
 
     fn read(database: Database) -> anyhow::Result<Journal> {
-        let mut journal = Journal { database, epoch: 1, last_job: JobId(0), commits: 0 };
+        let mut journal = Journal { database, epoch: 1, last_job: JobId(0), commits: 0, format: FORMAT };
         let counters = match journal.database.begin_read()?.open_table(COUNTERS) {
             Err(TableError::TableDoesNotExist(_)) => return Ok(journal),
             opened => opened?,
@@ -87,6 +90,7 @@ impl Journal {
         if format > FORMAT {
             bail!("a newer Gangway wrote it, in format {format}; this version reads formats up to {FORMAT}");
         }
+        journal.format = format;
         journal.epoch = u32::try_from(counter("epoch")? + 1)?;
         journal.last_job = JobId(counter("last_job")?);
         journal.commits = counter("commits")?;
@@ -103,7 +107,11 @@ impl Journal {
         for row in executors.iter()? {
             let (id, stored) = row?;
             let reports = reports.get(id.value())?.map_or(0, |reports| reports.value());
-            all.push((ExecutorId(id.value()), postcard::from_bytes(stored.value())?, reports));
+            let stored = match self.format {
+                1 => postcard::from_bytes::<format_1::Executor>(stored.value())?.into(),
+                _ => serde_json::from_slice(stored.value())?,
+            };
+            all.push((ExecutorId(id.value()), stored, reports));
         }
         Ok(all)
     }
@@ -121,6 +129,16 @@ impl Journal {
             entries.into_iter().for_each(|entry| apply(job, entry));
         }
         Ok(())
+    }
+
+    /// Claims the new epoch, and brings a journal of an earlier format up to date.
+    pub fn begin(&mut self) -> anyhow::Result<()> {
+        let outdated = if self.format < FORMAT { self.executors()? } else { Vec::new() };
+        self.format = FORMAT;
+        self.commit(&Edits {
+            executors: outdated.into_iter().map(|(id, stored, _)| (id, Some(stored))).collect(),
+            ..Edits::default()
+        })
     }
 
     /// Returns once the edits would survive a loss of power.
@@ -152,7 +170,7 @@ impl Journal {
             }
             for (id, stored) in &edits.executors {
                 match stored {
-                    Some(stored) => _ = executors.insert(id.0, postcard::to_stdvec(stored)?.as_slice())?,
+                    Some(stored) => _ = executors.insert(id.0, serde_json::to_vec(stored)?.as_slice())?,
                     None => _ = (executors.remove(id.0)?, reports.remove(id.0)?),
                 }
             }

@@ -9,6 +9,7 @@ mod driver;
 mod journal;
 mod output;
 mod sessions;
+mod uploads;
 
 use std::fs::{File, TryLockError};
 use std::net::{SocketAddr, TcpListener};
@@ -23,6 +24,7 @@ use gangway_proto::executor::control_server::ControlServer;
 use gangway_proto::transport::{self, MESSAGE_BYTES, RequireToken};
 use gangway_proto::v1::{self, scheduler_server::SchedulerServer};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::service::interceptor::InterceptedService;
 
 pub use credentials::{CLIENT_ACCESS, EXECUTOR_ACCESS};
@@ -32,6 +34,7 @@ use self::api::Api;
 use self::control::Control;
 use self::credentials::Credentials;
 use self::driver::{Driver, Handle};
+use self::uploads::Uploads;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -43,6 +46,8 @@ pub struct Config {
     pub settings: Settings,
     /// The most bytes of output that are kept for one job.
     pub output_quota: u64,
+    /// The most bytes in one upload.
+    pub upload_quota: u64,
 }
 
 /// A scheduler that has its state, its port and its access files, and is ready to serve.
@@ -51,6 +56,7 @@ pub struct Scheduler {
     credentials: Arc<Credentials>,
     driver: Driver,
     handle: Handle,
+    uploads: Uploads,
     lock: File,
 }
 
@@ -69,7 +75,8 @@ impl Scheduler {
         let address = advertised(listener.local_addr()?, config.advertise);
         let credentials = Arc::new(Credentials::open(&dir, &address)?);
         tracing::info!(listen = %listener.local_addr()?, %address, state = %dir.display(), "scheduler started");
-        Ok(Scheduler { listener, credentials, driver, handle, lock })
+        let uploads = Uploads::new(std::path::absolute(dir.join("uploads"))?, config.upload_quota);
+        Ok(Scheduler { listener, credentials, driver, handle, uploads, lock })
     }
 
     /// The address in the access files.
@@ -79,12 +86,13 @@ impl Scheduler {
 
     /// Serves until `shutdown`, and commits what is left. Running tasks carry on without it.
     pub async fn serve(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Scheduler { listener, credentials, driver, handle, lock: _held } = self;
+        let Scheduler { listener, credentials, driver, handle, uploads, lock: _held } = self;
+        let _sweeping = AbortOnDropHandle::new(tokio::spawn(uploads.clone().sweep(handle.clone())));
         let clients = RequireToken::of_clients(&credentials.client.token);
         let executors = RequireToken::of_executors(&credentials.executor.token);
-        let api = SchedulerServer::new(Api::new(handle.clone(), driver.segments()))
+        let api = SchedulerServer::new(Api::new(handle.clone(), driver.segments(), uploads.clone()))
             .max_decoding_message_size(limits::JOB_FILE_BYTES + (1 << 20));
-        let control = ControlServer::new(Control::new(handle, credentials.clone()))
+        let control = ControlServer::new(Control::new(handle, credentials.clone(), uploads))
             .max_decoding_message_size(MESSAGE_BYTES);
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<SchedulerServer<Api>>().await;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gangway_common::protocol::{GangLayout, Hello, Order, Outcome, Registration, Report};
-use gangway_common::{AttemptId, ExecutorId, Resources, TaskAttempt, Time};
+use gangway_common::{Amounts, AttemptId, ExecutorId, TaskAttempt, Time};
 use gangway_lifecycle::{Cluster, Settings};
 use rustc_hash::FxHashMap;
 
@@ -66,8 +66,8 @@ struct Running {
 impl Engine<'_> {
     fn register_executors(&mut self) {
         for (index, &vcores) in (0u32..).zip(&self.workload.executors) {
-            let (name, capacity) = (index.to_string(), Resources::vcores(vcores));
-            let registration = Registration { name, home: String::new(), address: String::new(), capacity };
+            let (name, capacity) = (index.to_string(), Amounts::vcores(vcores));
+            let registration = Registration { name, capacity, ..Registration::default() };
             let hello =
                 Hello { registration, id: None, jobs: Vec::new(), leaving: false, attempts: Vec::new() };
             self.executors.insert(self.cluster.hello(hello).expect("the names differ").id, (index, 0));
@@ -95,7 +95,7 @@ impl Engine<'_> {
             self.cluster.revive_offers();
             let orders = self.cluster.take_effects().orders;
             answered =
-                orders.iter().any(|(_, order)| matches!(order, Order::Prepare(_) | Order::Stop { .. }));
+                orders.iter().any(|(_, order)| matches!(order, Order::Prepare { .. } | Order::Stop { .. }));
             orders.into_iter().for_each(|(executor, order)| self.obey(executor, order));
         }
     }
@@ -106,10 +106,10 @@ impl Engine<'_> {
             Order::Launch(launch) => {
                 self.start(blocking_task(launch.id.attempt), launch.id, executor, launch.number)
             }
-            Order::Prepare(layout) => {
+            Order::Prepare { layout, .. } => {
                 self.report(
                     executor,
-                    Report::Accepted { job: layout.job, attempt: layout.attempt, ports: Vec::new() },
+                    Report::Accepted { attempt: layout.attempt, ports: Vec::new(), doomed: false },
                 );
                 self.prepared.insert((layout.attempt, executor), layout);
             }
@@ -156,7 +156,7 @@ impl Engine<'_> {
     fn end(&mut self, key: (AttemptId, u32), outcome: Outcome) {
         self.pause(key);
         if let Some(Running { id, executor, whole, left, .. }) = self.running.remove(&key) {
-            self.report(executor, Report::Ended { id, outcome, ran: whole - left });
+            self.report(executor, Report::Ended { id, outcome, ran: whole - left, usage: None });
         }
     }
 

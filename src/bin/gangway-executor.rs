@@ -35,7 +35,7 @@ fn main() -> ExitCode {
             Some(dir) => dir,
             None => daemon::user_state_dir()?.join("executors").join(args.executor.name().replace('/', "_")),
         };
-        let mut config = args.executor.config(args.access, work_dir);
+        let mut config = args.executor.config(args.access, work_dir)?;
         (config.listen, config.advertise) = (args.listen, args.advertise);
         // On a worker thread, where its tasks are too.
         tokio::spawn(gangway_executor::run(config, daemon::signals()?.controls())).await??;

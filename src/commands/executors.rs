@@ -24,18 +24,41 @@ impl Args {
             format!("{} for job {} ({})", count(holder.vcores, "vcore"), holder.job, holder.name)
         };
         let row = |executor: &v1::Executor| {
+            let used = |name| executor.used_resources.get(name).unwrap_or(&0);
+            let resources =
+                executor.resources.iter().map(|(name, units)| format!("{name}={}/{units}", used(name)));
+            // Every executor has those, and --json shows them.
+            let labels = executor.labels.iter().filter(|(key, _)| {
+                !["hostname", "os", "arch"]
+                    .iter()
+                    .any(|usual| key.strip_prefix("kubernetes.io/") == Some(usual))
+            });
             [
                 executor.name.clone(),
                 executor.state().to_string(),
                 executor.address.clone(),
                 format!("{}/{}", executor.used_vcores, executor.vcores),
                 format!("{}/{}", ByteSize(executor.used_memory_bytes), ByteSize(executor.memory_bytes)),
+                resources.collect::<Vec<_>>().join(","),
                 executor.paused_tasks.to_string(),
                 executor.reserved_for.as_ref().map_or("-".into(), reserved),
+                labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
+                executor.taints.join(","),
             ]
         };
         print::table(
-            ["NAME", "STATE", "ADDRESS", "VCORES", "MEMORY", "PAUSED", "RESERVED"],
+            [
+                "NAME",
+                "STATE",
+                "ADDRESS",
+                "VCORES",
+                "MEMORY",
+                "RESOURCES",
+                "PAUSED",
+                "RESERVED",
+                "LABELS",
+                "TAINTS",
+            ],
             executors.iter().map(row),
         )?;
         Ok(ExitCode::SUCCESS)

@@ -25,7 +25,8 @@ impl Args {
             "--failed cannot be followed: a task has failed only after its log has ended"
         );
         let job = client.job(&self.which.job).await?;
-        let one_task = self.which.task.is_some() && (self.which.stage.is_some() || job.stages.len() == 1);
+        let one_task = (self.which.task.is_some() || self.which.item.is_some())
+            && (self.which.stage.is_some() || job.stages.len() == 1);
         let style = if one_task { Style::Raw } else { Style::Labelled.unless_alone(&job) };
         lines::copy(
             client.logs(self.which.filter(), self.follow),

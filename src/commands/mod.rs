@@ -13,6 +13,7 @@ mod run;
 mod simulate;
 mod status;
 mod submit;
+mod taint;
 mod up;
 mod wait;
 mod why;
@@ -48,6 +49,7 @@ enum Command {
     Jobs(jobs::Args),
     Executors(executors::Args),
     Drain(drain::Args),
+    Taint(taint::Args),
     Up(up::Args),
     Simulate(simulate::Args),
     Replay(replay::Args),
@@ -76,6 +78,7 @@ impl Gangway {
                 Command::Jobs(args) => args.run(cluster.client()?).await,
                 Command::Executors(args) => args.run(cluster.client()?).await,
                 Command::Drain(args) => args.run(cluster.client()?).await,
+                Command::Taint(args) => args.run(cluster.client()?).await,
                 Command::Up(args) => args.run().await,
                 Command::Simulate(args) => args.run(),
                 Command::Replay(args) => args.run(&cluster, hosts_a_cluster).await,
@@ -96,6 +99,9 @@ struct TaskArgs {
     /// Only this task, counted from 0
     #[arg(long, value_name = "N")]
     task: Option<u32>,
+    /// Only the tasks of this item of `each`
+    #[arg(long, value_name = "ITEM", allow_hyphen_values = true)]
+    item: Option<String>,
     /// Only tasks that have failed
     #[arg(long)]
     failed: bool,
@@ -108,6 +114,7 @@ impl TaskArgs {
             stage: self.stage.clone(),
             task: self.task,
             failed: self.failed,
+            item: self.item.clone(),
         }
     }
 }

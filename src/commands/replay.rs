@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use crate::daemon;
 use crate::discovery::ClusterArgs;
 use crate::print;
-use crate::private::with_private_cluster;
+use crate::private::{Private, with_private_cluster};
 use crate::workload_args::WorkloadArgs;
 
 /// One variable holds at most 128 KiB.
@@ -71,7 +71,12 @@ impl Args {
             return replay(cluster.client()?).await;
         }
         let threshold = self.workload.starvation_threshold.div_f64(self.speed);
-        with_private_cluster(Some(workload.capacity().try_into()?), Some(threshold), &signals, replay).await
+        let private = Private {
+            vcores: Some(workload.capacity().try_into()?),
+            gpus: false,
+            starvation_threshold: Some(threshold),
+        };
+        with_private_cluster(private, &signals, replay).await
     }
 
     async fn replay(

@@ -9,7 +9,7 @@ use crate::daemon::{self, Signals};
 use crate::discovery::ClusterArgs;
 use crate::job_args::JobArgs;
 use crate::lines::{self, Style};
-use crate::private::with_private_cluster;
+use crate::private::{Private, with_private_cluster};
 use crate::{follow, print};
 
 const INTERRUPTED: u8 = 130;
@@ -41,16 +41,32 @@ impl Args {
         if !private {
             return self.run_on(cluster.client()?, request, &signals).await;
         }
+        // Looking for GPUs can take longer than a short job.
+        let gpus = request.definition.to_lowercase().contains(gangway_common::GPU);
         let run = async |client| self.run_on(client, request, &signals).await;
-        with_private_cluster(self.local.flatten(), None, &signals, run).await
+        with_private_cluster(
+            Private { vcores: self.local.flatten(), gpus, starvation_threshold: None },
+            &signals,
+            run,
+        )
+        .await
     }
 
     async fn run_on(
         &self,
         client: Client,
-        request: v1::SubmitJobRequest,
+        mut request: v1::SubmitJobRequest,
         signals: &Signals,
     ) -> anyhow::Result<ExitCode> {
+        if signals
+            .any
+            .run_until_cancelled(self.job.upload(&client, &mut request))
+            .await
+            .transpose()?
+            .is_none()
+        {
+            return Ok(INTERRUPTED.into());
+        }
         let Some(job) = signals.second.run_until_cancelled(client.submit(request)).await.transpose()? else {
             return Ok(INTERRUPTED.into());
         };

@@ -1,7 +1,9 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
+use bytesize::ByteSize;
 use gangway_client::{Client, v1};
-use gangway_common::units::count;
+use gangway_common::units::{brief, count};
 use serde::Serialize;
 
 use super::TaskArgs;
@@ -30,9 +32,9 @@ struct Status {
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        let TaskArgs { job, stage, task, failed } = &self.which;
+        let TaskArgs { job, stage, task, item, failed } = &self.which;
         let job = client.job(job).await?;
-        let lists_tasks = self.tasks || stage.is_some() || task.is_some() || *failed;
+        let lists_tasks = self.tasks || stage.is_some() || task.is_some() || item.is_some() || *failed;
         let tasks = if lists_tasks { Some(client.tasks(self.which.filter()).await?) } else { None };
         if self.json {
             return print::json(&Status { job, tasks });
@@ -61,6 +63,13 @@ pub fn headline(job: &v1::Job) -> String {
     format!("job {} ({}, {}): {}{times}{error}", job.id, job.name, job.mode(), job.state())
 }
 
+fn usage(peak_memory: u64, cpu_seconds: f64) -> [String; 2] {
+    if peak_memory == 0 {
+        return Default::default();
+    }
+    [ByteSize(peak_memory).to_string(), brief(Duration::try_from_secs_f64(cpu_seconds).unwrap_or_default())]
+}
+
 fn print_stages(job: &v1::Job) -> std::io::Result<()> {
     let row = |stage: &v1::Stage| {
         let v1::Stage { tasks, running, paused, succeeded, failed, skipped, .. } = *stage;
@@ -71,25 +80,45 @@ fn print_stages(job: &v1::Job) -> std::io::Result<()> {
         };
         let [tasks, running, paused, succeeded, failed, skipped] =
             [tasks, running, paused, succeeded, failed, skipped].map(|count| count.to_string());
-        [stage.name.clone(), tasks, running, paused, succeeded, failed, skipped, admitted.into()]
+        let tasks = if stage.uncounted { "?".into() } else { tasks };
+        let [memory, cpu] = usage(stage.peak_memory_bytes, stage.cpu_seconds);
+        [stage.name.clone(), tasks, running, paused, succeeded, failed, skipped, memory, cpu, admitted.into()]
     };
     print::table(
-        ["STAGE", "TASKS", "RUNNING", "PAUSED", "SUCCEEDED", "FAILED", "SKIPPED", "ADMITTED"],
+        [
+            "STAGE",
+            "TASKS",
+            "RUNNING",
+            "PAUSED",
+            "SUCCEEDED",
+            "FAILED",
+            "SKIPPED",
+            "PEAK MEMORY",
+            "CPU",
+            "ADMITTED",
+        ],
         job.stages.iter().map(row),
     )
 }
 
 fn print_tasks(tasks: &[v1::Task]) -> std::io::Result<()> {
     let row = |task: &v1::Task| {
+        let [memory, cpu] = usage(task.peak_memory_bytes(), task.cpu_seconds());
         [
             task.stage.clone(),
             task.task.to_string(),
+            print::printable(task.item()),
             task.state().to_string(),
             task.attempts.to_string(),
             task.executor.clone(),
             print::span(task.started_at, task.finished_at),
+            memory,
+            cpu,
             task.error().to_owned(),
         ]
     };
-    print::table(["STAGE", "TASK", "STATE", "ATTEMPTS", "EXECUTOR", "TIME", "ERROR"], tasks.iter().map(row))
+    print::table(
+        ["STAGE", "TASK", "ITEM", "STATE", "ATTEMPTS", "EXECUTOR", "TIME", "PEAK MEMORY", "CPU", "ERROR"],
+        tasks.iter().map(row),
+    )
 }

@@ -14,7 +14,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        print::result(client.submit(self.job.request()?).await?.id)?;
+        let mut request = self.job.request()?;
+        self.job.upload(&client, &mut request).await?;
+        print::result(client.submit(request).await?.id)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -52,6 +52,12 @@ fn describe(wait: &v1::Wait) -> Vec<String> {
             count(holder.vcores, "vcore")
         ));
     }
+    for v1::Exclusion { cause, count, executors } in &wait.excluded {
+        let more = Some(*count as usize - executors.len())
+            .filter(|&more| more > 0)
+            .map(|more| format!(" and {more} more"));
+        lines.push(format!("not on {}{}: {cause}", executors.join(", "), more.unwrap_or_default()));
+    }
     lines.extend(wait.estimated_start.map(|start| {
         format!(
             "estimated start: in about {} (an estimate, not a promise)",

@@ -2,20 +2,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gangway_common::units::{parse_duration, parse_size};
-use gangway_common::{Resources, limits};
-use gangway_executor::{Config, machine_memory, machine_vcores};
+use gangway_executor::Config;
+
+use super::offer_args::OfferArgs;
 
 #[derive(clap::Parser)]
 pub struct ExecutorArgs {
     /// The executor's name, which no other live one may have [default: the host's name]
     #[arg(long)]
     pub name: Option<String>,
-    /// The vcores to offer [default: what the machine or its cgroup allows]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::VCORES)))]
-    pub vcores: Option<u32>,
-    /// The memory to offer [default: what the machine or its cgroup allows]
+    #[command(flatten)]
+    pub offer: OfferArgs,
+    /// A folder with a file for each of the `secrets` that jobs may name
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+    /// The most that cached artifacts may take [default: a quarter of the free space, up to 32GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    memory: Option<u64>,
+    cache_size: Option<u64>,
     /// The most that one job may keep in the work folder [default: half of its free space]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     disk_quota: Option<u64>,
@@ -32,20 +35,22 @@ impl ExecutorArgs {
         self.name.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
     }
 
-    pub fn config(&self, access: PathBuf, work_dir: PathBuf) -> Config {
-        Config {
+    pub fn config(&self, access: PathBuf, work_dir: PathBuf) -> anyhow::Result<Config> {
+        let (capacity, gpus) = self.offer.capacity()?;
+        Ok(Config {
             access,
             name: self.name(),
-            capacity: Resources {
-                vcores: self.vcores.unwrap_or_else(machine_vcores),
-                memory: self.memory.unwrap_or_else(machine_memory),
-            },
+            capacity,
+            gpus,
+            traits: self.offer.traits(&self.name()),
+            secrets_dir: self.secrets_dir.clone(),
+            cache_size: self.cache_size,
             work_dir,
             listen: None,
             advertise: None,
             disk_quota: self.disk_quota,
             kill_grace: self.kill_grace,
             drain_grace: self.drain_grace,
-        }
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! What the scheduler, the executor and `gangway up` share: their flags, their log and their signals.
 
 mod executor_args;
+mod offer_args;
 mod scheduler_args;
 
 use std::io::IsTerminal;

@@ -27,6 +27,9 @@ pub struct SchedulerArgs {
     /// The most output that one job may have
     #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_size)]
     pub output_quota: u64,
+    /// The largest file, folder or stdin that may be uploaded with a job
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_size)]
+    pub upload_quota: u64,
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
@@ -51,6 +54,7 @@ impl SchedulerArgs {
             advertise: self.advertise,
             settings,
             output_quota: self.output_quota,
+            upload_quota: self.upload_quota,
         }
     }
 }

@@ -57,7 +57,10 @@ fn executors_name_the_gang_that_holds_them_until_it_is_cancelled() {
     assert_eq!(cluster.executor("e2")["reserved_for"]["job"], gang);
     assert!(cluster.gangway(&["executors"]).ok().contains("2 vcores for job 2 (wide)"));
     let why = cluster.gangway(&["why", &gang]).ok();
-    assert!(why.contains("2 still busy") && why.contains("job 1 (busy) holds 2 vcores"), "{why}");
+    assert!(
+        why.contains("2 vcores or devices are still busy") && why.contains("job 1 (busy) holds 2 vcores"),
+        "{why}"
+    );
     let small = cluster.submit_script("", "true");
     cluster.until_waiting(&small, "reserved");
     cluster.gangway(&["cancel", &gang]).ok();
@@ -71,7 +74,10 @@ fn an_impossible_gang_hides_nobody_and_runs_once_it_can_fit() {
     let gang = cluster.submit_script("-n 3 --gang", "true");
     cluster.wait(&cluster.submit_script("-n 2 --gang", "true"));
     assert!(
-        cluster.gangway(&["why", &gang]).ok().contains("needs 3 vcores at once, and the whole cluster has 2")
+        cluster
+            .gangway(&["why", &gang])
+            .ok()
+            .contains("needs 3 vcores at once, and the executors that it may use have 2")
     );
     cluster.start_executor("e2", 1, &[]);
     cluster.wait(&gang);

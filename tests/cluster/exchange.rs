@@ -151,7 +151,7 @@ fn blocking_edges_keep_task_order_and_their_files_go_when_nothing_needs_them() {
         cluster.gangway(&["output", &job]).ok(),
         (0..30).map(|task| format!("{task}\n")).collect::<String>()
     );
-    cluster.run("stages:\n- {name: a, run: seq 9}\n- {name: b, from: a, run: 'false'}").fails_with("code 1");
+
     until("no file is kept", || cluster.exchange_files() == 0);
 }
 
@@ -172,4 +172,22 @@ fn input_that_is_missing_or_changes_is_an_error() {
     cluster.write("data.txt", "a\nb\n");
     let job = "stages: [{name: a, input: data.txt, tasks: 2, run: cat; echo c >> data.txt}]";
     cluster.run(job).fails_with("data.txt: it has changed");
+}
+
+#[test]
+fn a_failed_jobs_files_are_kept_for_a_retry_only_while_they_are_small() {
+    let mut cluster = Cluster::new(&[], &[]);
+    cluster.start_executor("e1", 1, &["--disk-quota", "4MiB"]);
+    for (job, bytes, runs) in [("1", 1000, 1), ("2", 2_000_000, 2)] {
+        let stages = format!(
+            "stages:\n- {{name: a, run: echo >> runs{job}; head -c {bytes} /dev/zero}}\n- {{name: b, from: a, run: 'wc -c; [ $GANGWAY_ATTEMPT -gt 1 ]'}}"
+        );
+        cluster.run(&stages).fails_with("code 1");
+        until("too much has gone", || cluster.exchange_files() == 2 - runs);
+        cluster.gangway(&["retry", job]).ok();
+        assert_eq!(
+            (cluster.gangway(&["output", job]).ok(), cluster.lines(&format!("runs{job}")).len()),
+            (format!("{}\n", bytes + 1), runs)
+        );
+    }
 }

@@ -175,7 +175,9 @@ impl Cluster {
         command
             .env("XDG_STATE_HOME", self.path("home"))
             .env_remove("GANGWAY_ACCESS")
-            .env_remove("GANGWAY_LOG");
+            .env_remove("GANGWAY_LOG")
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .env("no_proxy", "*");
         if self.scheduler.is_some() {
             command.env("GANGWAY_ACCESS", self.path("state/client.access"));
         }
@@ -195,6 +197,35 @@ impl Cluster {
     pub fn run(&self, job_file: &str) -> Ran {
         self.write("job.yaml", job_file);
         self.gangway(&["run", "job.yaml"])
+    }
+
+    /// Runs a job file with flags separated by spaces.
+    pub fn run_with(&self, flags: &str, job_file: &str) -> Ran {
+        self.write("job.yaml", job_file);
+        self.gangway(&["run", "job.yaml"].into_iter().chain(flags.split_whitespace()).collect::<Vec<_>>())
+    }
+
+    pub fn run_script(&self, flags: &str, script: &str) -> Ran {
+        self.gangway(
+            &["run"]
+                .into_iter()
+                .chain(flags.split_whitespace())
+                .chain(["--", "bash", "-c", script])
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn tasks(&self, job: &str) -> Vec<Value> {
+        self.json(&["status", job, "--tasks"])["tasks"].as_array().unwrap().clone()
+    }
+
+    /// What a folder holds, in order.
+    pub fn names(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
     }
 
     pub fn submit(&self, job_file: &str) -> String {
@@ -251,6 +282,7 @@ impl Cluster {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
     }
 
@@ -284,6 +316,12 @@ impl Drop for Cluster {
 
 pub fn example(name: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name).to_str().unwrap().to_owned()
+}
+
+pub fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, content.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }
 
 pub fn sorted(text: &str) -> Vec<&str> {

@@ -2,12 +2,18 @@
 
 mod access;
 mod admission;
+mod artifacts;
 mod cli;
 mod examples;
 mod exchange;
 mod failures;
 mod harness;
+mod placement;
 mod processes;
 mod random_dags;
+mod records;
+mod resources;
+mod results;
 mod simulation;
 mod storage;
+mod sweeps;

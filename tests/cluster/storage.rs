@@ -47,7 +47,7 @@ fn a_newer_format_is_refused_and_left_whole() {
     let before = fs::read(cluster.path(JOURNAL)).unwrap();
     Ran::of(&mut cluster.scheduler_command()).fails_with("a newer Gangway wrote it, in format 99");
     assert!(fs::read(cluster.path(JOURNAL)).unwrap() == before);
-    set_format(&cluster, 1);
+    set_format(&cluster, 2);
     cluster.start_scheduler();
     assert_eq!(cluster.gangway(&["output", "1"]).ok(), "kept\n");
 }
@@ -128,17 +128,34 @@ fn deleting_credentials_rotates_them_and_executors_follow() {
 }
 
 /// Never make these files again: they stand for what users have stored.
-#[test]
-fn a_state_folder_of_format_1_opens_whole() {
-    let mut cluster = Cluster::none();
-    let mut journal = Vec::new();
-    GzDecoder::new(&include_bytes!("../stored/format-1/journal.redb.gz")[..])
+/// A folder of `tests/stored`, in place for a scheduler.
+fn stored(name: &str) -> Cluster {
+    let (mut cluster, mut journal) = (Cluster::none(), Vec::new());
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(name);
+    GzDecoder::new(fs::File::open(folder.join("journal.redb.gz")).unwrap())
         .read_to_end(&mut journal)
         .unwrap();
-    fs::create_dir_all(cluster.path("state/output")).unwrap();
     cluster.write(JOURNAL, journal);
-    cluster.write("state/output/00000000", include_bytes!("../stored/format-1/00000000"));
+    cluster.write("state/output/00000000", fs::read(folder.join("00000000")).unwrap());
     cluster.scheduler_flags = vec!["--retention=99y".into()];
+    cluster
+}
+
+#[test]
+fn a_crashed_scheduler_of_format_1_keeps_its_executor_and_its_resolved_input() {
+    let mut cluster = stored("format-1-crashed");
+    for _ in 0..2 {
+        cluster.start_scheduler();
+        let old = cluster.executor("old");
+        assert_eq!([&old["vcores"], &old["memory_bytes"]], [3, 1 << 30]);
+        assert_eq!(old["state"], "disconnected");
+    }
+    assert_eq!(cluster.gangway(&["output", "1"]).ok(), "a\nb\n");
+}
+
+#[test]
+fn a_state_folder_of_format_1_opens_whole() {
+    let mut cluster = stored("format-1");
     cluster.start_scheduler();
     assert_eq!(
         [cluster.gangway(&["output", "1"]).ok(), cluster.gangway(&["logs", "1"]).ok()],

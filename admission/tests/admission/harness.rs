@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gangway_admission::{
-    Admission, Decision, GangRequest, GrantId, Settings, Slots, TaskRequest, Wait, WorkId,
+    Admission, Decision, GangRequest, GrantId, Resources, Settings, Slots, TaskRequest, Wait, WorkId,
 };
-use gangway_common::{ExecutorId, JobId, Resources, Time};
+use gangway_common::job_file::JobFile;
+use gangway_common::placement::{Traits, parse_label};
+use gangway_common::{Amounts, ExecutorId, JobId, Time};
 
 pub const THRESHOLD: Duration = Duration::from_secs(5);
 pub const FOR_EVER: u64 = 1 << 30;
@@ -31,7 +33,7 @@ pub fn blocking(tasks: u32) -> Spec {
 }
 
 pub fn gang(width: u32) -> Spec {
-    Spec { slots: vec![Slots { each: Resources::vcores(1), count: width }], ..blocking(width) }
+    Spec { slots: vec![Slots::new(Resources::vcores(1), width)], ..blocking(width) }
 }
 
 impl Spec {
@@ -41,7 +43,9 @@ impl Spec {
 
     pub fn with(mut self, edit: impl FnOnce(&mut TaskRequest)) -> Spec {
         edit(&mut self.request);
-        self.slots.iter_mut().for_each(|slots| slots.each = self.request.each);
+        self.slots
+            .iter_mut()
+            .for_each(|slots| (slots.each, slots.rules) = (self.request.each, self.request.rules));
         self
     }
 
@@ -104,9 +108,46 @@ impl Cluster {
     }
 
     pub fn add_executor(&mut self, vcores: u32) {
-        self.admission.add_executor(ExecutorId(self.executors), Resources { vcores, memory: 100 });
+        self.add_described(vcores, "");
+    }
+
+    /// Each word is a taint, a label, or `gpu` for one GPU more.
+    pub fn add_described(&mut self, vcores: u32, words: &str) {
+        let (mut capacity, mut traits) =
+            (Amounts { memory: 100, ..Amounts::vcores(vcores) }, Traits::default());
+        for word in words.split_whitespace() {
+            match word.parse() {
+                _ if word == "gpu" => *capacity.named.entry(word.into()).or_default() += 1,
+                Ok(taint) => traits.taints.push(taint),
+                Err(_) => traits.labels.extend(parse_label(word)),
+            }
+        }
+        self.admission.add_executor(ExecutorId(self.executors), capacity, traits);
         self.executors += 1;
         self.offer();
+    }
+
+    pub fn described(mut self, vcores: u32, executors: &[&str]) -> Cluster {
+        executors.iter().for_each(|words| self.add_described(vcores, words));
+        self
+    }
+
+    /// Gives `spec` the placement rules and named resources of a stage with these fields.
+    pub fn with_fields(&mut self, spec: Spec, fields: &str) -> Spec {
+        let text = format!("stages: [{{name: s, run: x, {fields}}}]");
+        let stage = JobFile { text: &text, ..JobFile::default() }.compile().unwrap().stages.remove(0);
+        let rules = self.admission.hold_rules(&stage.rules, &stage.resources).unwrap();
+        let named = self.admission.resources(&stage.resources).named;
+        spec.with(|request| (request.rules, request.each.named) = (rules, named))
+    }
+
+    pub fn submit_with(&mut self, spec: Spec, fields: &str) -> WorkId {
+        let spec = self.with_fields(spec, fields);
+        self.submit(spec)
+    }
+
+    pub fn used(&self) -> Vec<u32> {
+        (0..self.executors).map(|id| self.admission.usage(ExecutorId(id)).used.vcores).collect()
     }
 
     pub fn submit(&mut self, spec: Spec) -> WorkId {
@@ -182,7 +223,10 @@ impl Cluster {
     fn carry_out(&mut self, decision: Decision) -> Option<WorkId> {
         let now = self.now;
         match decision {
-            Decision::StartTask { work, grant, .. } => self.start(work, &[grant], 1),
+            Decision::StartTask { work, grant, executor } => {
+                assert!(self.admission.is_eligible(executor, self.jobs[&work].spec.request.rules));
+                self.start(work, &[grant], 1)
+            }
             Decision::StartGang { work, shares } => {
                 let spec = &self.jobs[&work].spec;
                 for (group, slots) in spec.slots.iter().enumerate() {
@@ -191,6 +235,12 @@ impl Cluster {
                         slots.count,
                         "part of a gang"
                     );
+                    for share in shares.iter().filter(|share| share.counts[group] > 0) {
+                        assert!(
+                            self.admission.is_eligible(share.executor, slots.rules)
+                                && (!slots.apart || share.counts[group] == 1)
+                        );
+                    }
                 }
                 self.start(work, &shares.iter().map(|share| share.grant).collect::<Vec<_>>(), spec.tasks);
             }

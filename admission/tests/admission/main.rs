@@ -3,4 +3,5 @@
 mod fairness;
 mod gangs;
 mod harness;
+mod placement;
 mod properties;

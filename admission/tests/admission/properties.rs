@@ -1,8 +1,9 @@
 //! Random clusters and workloads. The harness checks at every step that nothing is overcommitted, that no
 //! gang starts in part, and that every reservation is for a whole gang that can fit.
 
-use gangway_admission::{Slots, TaskRequest};
-use gangway_common::{ExecutorId, Resources};
+use gangway_admission::{Resources, Slots, TaskRequest};
+use gangway_common::ExecutorId;
+use gangway_common::placement::Traits;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -10,9 +11,11 @@ use crate::harness::{Cluster, Spec, seconds};
 
 #[derive(Clone, Debug)]
 enum Step {
-    Submit(Spec),
+    /// With the fields of its tasks, or of each group of its slots.
+    Submit(Spec, [&'static str; 2]),
     Advance(u64),
-    AddExecutor(u32),
+    AddExecutor(u32, &'static str),
+    Taint(bool),
     SetAvailable(bool),
     Avoid(u64),
     Cancel(prop::sample::Index),
@@ -22,32 +25,43 @@ enum Step {
 fn resources() -> impl Strategy<Value = Resources> {
     let (vcores, memory) =
         (prop_oneof![3 => Just(1), 1 => 1..6u32], prop_oneof![3 => Just(0), 1 => 0..70u64]);
-    (vcores, memory).prop_map(|(vcores, memory)| Resources { vcores, memory })
+    (vcores, memory).prop_map(|(vcores, memory)| Resources { memory, ..Resources::vcores(vcores) })
 }
 
 prop_compose! {
     fn spec()(
-        slots in prop::collection::vec((resources(), 1..7u32), 0..3),
+        slots in prop::collection::vec((resources(), 1..7u32, prop::bool::weighted(0.1)), 0..3),
         (each, tasks, run) in (resources(), 1..30u32, prop_oneof![4 => 0..20u64, 1 => 0..2000u64]),
         (pausable, restartable) in (prop::bool::weighted(0.3), prop::bool::weighted(0.2)),
         (priority, slack) in (prop_oneof![5 => Just(0), 1 => -1..2], prop::option::of(0..100u64)),
     ) -> Spec {
         let time_limit = slack.map(|slack| seconds(run + slack + 1));
         Spec {
-            slots: slots.into_iter().map(|(each, count)| Slots { each, count }).collect(),
+            slots: slots.into_iter().map(|(each, count, apart)| Slots { apart, ..Slots::new(each, count) }).collect(),
             tasks,
-            request: TaskRequest { priority, each, time_limit, pausable, restartable },
-            run: seconds(run),
+            request: TaskRequest { priority, each, time_limit, pausable, restartable, ..TaskRequest::default() }, run: seconds(run),
             fallback_after: None,
         }
     }
 }
 
+fn fields() -> impl Strategy<Value = &'static str> {
+    prop::sample::select(&[
+        "",
+        "",
+        "",
+        "node_selector: {zone: a}",
+        "resources: {gpu: 1}",
+        "tolerations: [{operator: Exists}]",
+    ])
+}
+
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        8 => spec().prop_map(Step::Submit),
+        8 => (spec(), [fields(), fields()]).prop_map(|(spec, fields)| Step::Submit(spec, fields)),
         5 => (0..30u64).prop_map(Step::Advance),
-        1 => (1..7u32).prop_map(Step::AddExecutor),
+        3 => (1..7u32, prop::sample::select(&["", "zone=a", "zone=b gpu gpu", "zone=a spot:NoSchedule", "gpu old:PreferNoSchedule"])).prop_map(|(vcores, words)| Step::AddExecutor(vcores, words)),
+        1 => any::<bool>().prop_map(Step::Taint),
         1 => any::<bool>().prop_map(Step::SetAvailable),
         1 => (0..20u64).prop_map(Step::Avoid),
         1 => any::<prop::sample::Index>().prop_map(Step::Cancel),
@@ -55,12 +69,30 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+fn could_fit(cluster: &Cluster, spec: &Spec) -> bool {
+    let one_task = [spec.request.one_slot()];
+    cluster.admission.could_fit(if spec.slots.is_empty() { &one_task } else { &spec.slots })
+}
+
 fn take(cluster: &mut Cluster, step: Step) {
     let works: Vec<_> = cluster.jobs.keys().copied().collect();
     match step {
-        Step::Submit(spec) => _ = cluster.submit(spec),
+        Step::Submit(mut spec, fields) => {
+            let ruled = fields.map(|fields| cluster.with_fields(spec.clone(), fields).request);
+            for (slots, ruled) in spec.slots.iter_mut().zip(ruled) {
+                (slots.rules, slots.each.named) = (ruled.rules, ruled.each.named);
+            }
+            cluster.submit(Spec { request: ruled[0], ..spec });
+        }
+        Step::Taint(tainted) => cluster.admission.set_traits(
+            ExecutorId(0),
+            Traits {
+                taints: Vec::from_iter("k:NoSchedule".parse().ok().filter(|_| tainted)),
+                ..Traits::default()
+            },
+        ),
         Step::Advance(time) => cluster.advance(seconds(time)),
-        Step::AddExecutor(vcores) => cluster.add_executor(vcores),
+        Step::AddExecutor(vcores, words) => cluster.add_described(vcores, words),
         Step::SetAvailable(available) => cluster.admission.set_available(ExecutorId(0), available),
         Step::Avoid(time) => cluster.admission.avoid(ExecutorId(0), cluster.now + seconds(time)),
         _ if works.is_empty() => {}
@@ -75,7 +107,7 @@ fn take(cluster: &mut Cluster, step: Step) {
     }
     cluster.offer();
     for holder in cluster.holders().into_iter().flatten() {
-        assert!(cluster.admission.could_fit(&cluster.jobs[&holder].spec.slots));
+        assert!(could_fit(cluster, &cluster.jobs[&holder].spec));
     }
 }
 
@@ -90,8 +122,7 @@ proptest! {
         take(&mut cluster, Step::SetAvailable(true));
         cluster.advance(seconds(3_000_000));
         for (&work, job) in &cluster.jobs {
-            let one_task = [Slots { each: job.spec.request.each, count: 1 }];
-            let fits = cluster.admission.could_fit(if job.spec.slots.is_empty() { &one_task } else { &job.spec.slots });
+            let fits = could_fit(&cluster, &job.spec);
             prop_assert!(cluster.is_finished(work) || !fits, "{:?}: {:?}", job.spec, cluster.admission.why(work));
         }
     }

@@ -1,34 +1,60 @@
-//! Refuses jobs whose stages or regions would wait for each other.
+//! Refuses jobs whose stages or regions would wait for each other, or are too large.
 
 use crate::plan::{Plan, regions};
 use crate::{StageId, limits};
 
-/// On failure, gives the stage to blame and the cause.
-pub fn check(plan: &Plan) -> Result<(), (StageId, String)> {
-    let name = |stage: StageId| format!("`{}`", plan[stage].name);
+/// The stage to blame, and the cause.
+type Refusal = (StageId, String);
+
+/// The stages' positions, each after those that it waits for.
+pub fn order(plan: &Plan) -> Result<Vec<usize>, Refusal> {
     let upstream: Vec<Vec<usize>> =
         plan.stages.iter().map(|stage| stage.upstream().map(StageId::index).collect()).collect();
-    if let Some(cycle) = find_cycle(&upstream) {
-        let names: Vec<_> = cycle.iter().map(|&stage| name(StageId(stage as u32))).collect();
-        return Err((
-            StageId(cycle[0] as u32),
-            format!("the stages form a cycle: {}", names.join(" waits for ")),
-        ));
-    }
+    sort(&upstream).map_err(|cycle| {
+        let names: Vec<_> = cycle.iter().map(|&stage| format!("`{}`", plan.stages[stage].name)).collect();
+        (StageId(cycle[0] as u32), format!("the stages form a cycle: {}", names.join(" waits for ")))
+    })
+}
 
+/// Checks all that depends on how many tasks there are, which `each` can decide late.
+pub fn check_sizes(plan: &Plan, is_open: impl Fn(StageId) -> bool) -> Result<(), Refusal> {
+    let mut in_job = 0;
+    for region in regions(plan) {
+        let mut in_region = 0;
+        for &id in &region.stages {
+            let (stage, tasks) = (&plan[id], plan[id].tasks);
+            (in_job, in_region) = (in_job + u64::from(tasks), in_region + u64::from(tasks));
+
+            let cause = match (stage.tasks_per_executor, stage.max_parallel) {
+                _ if in_job > limits::TASKS => format!("a job may have at most {} tasks", limits::TASKS),
+                _ if region.gang && in_region > limits::GANG_TASKS => {
+                    format!("a gang may have at most {} tasks", limits::GANG_TASKS)
+                }
+                (Some(each), _) if !tasks.is_multiple_of(each) && !is_open(id) => {
+                    format!("its {tasks} tasks cannot be divided into {each} for each executor")
+                }
+                (_, Some(most)) if region.gang && most < tasks => {
+                    format!("`max_parallel` is below its {tasks} tasks, which as a gang must all run at once")
+                }
+                _ => continue,
+            };
+            return Err((id, cause));
+        }
+    }
+    Ok(())
+}
+
+pub fn check_regions(plan: &Plan) -> Result<(), Refusal> {
+    let name = |stage: StageId| format!("`{}`", plan[stage].name);
     let regions = regions(plan);
     let mut region_of = vec![0; plan.stages.len()];
     for (index, region) in regions.iter().enumerate() {
         region.stages.iter().for_each(|stage| region_of[stage.index()] = index);
-        let tasks: u64 = region.stages.iter().map(|&stage| u64::from(plan[stage].tasks)).sum();
-        if region.gang && tasks > limits::GANG_TASKS {
-            return Err((region.stages[0], format!("a gang may have at most {} tasks", limits::GANG_TASKS)));
-        }
     }
     let mut upstream = vec![Vec::new(); regions.len()];
     for id in plan.stage_ids() {
         let materialized = plan[id].from.iter().filter(|edge| edge.materialize).map(|edge| edge.writer);
-        for earlier in materialized.chain(plan[id].after.iter().copied()) {
+        for earlier in materialized.chain(plan[id].after.iter().chain(&plan[id].after_each).copied()) {
             if region_of[earlier.index()] == region_of[id.index()] {
                 let cause = format!(
                     "{} waits for {} to finish, but pipelined edges join them in one region, which runs \
@@ -41,7 +67,7 @@ pub fn check(plan: &Plan) -> Result<(), (StageId, String)> {
             upstream[region_of[id.index()]].push(region_of[earlier.index()]);
         }
     }
-    let Some(cycle) = find_cycle(&upstream) else { return Ok(()) };
+    let Err(cycle) = sort(&upstream) else { return Ok(()) };
     let firsts: Vec<_> = cycle.iter().map(|&region| regions[region].stages[0]).collect();
     let names: Vec<_> = firsts.iter().map(|&stage| format!("the region of {}", name(stage))).collect();
     let cause = format!(
@@ -51,8 +77,10 @@ pub fn check(plan: &Plan) -> Result<(), (StageId, String)> {
     Err((firsts[0], cause))
 }
 
-/// A path along `next` that ends where it began. Iterative, since chains of stages can be long.
-fn find_cycle(next: &[Vec<usize>]) -> Option<Vec<usize>> {
+/// Orders nodes so that each comes after its `next`, or gives a path that ends where it began. Iterative,
+/// since chains of stages can be long.
+fn sort(next: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
+    let (mut order, mut ordered) = (Vec::new(), vec![false; next.len()]);
     let mut followed = vec![0; next.len()];
     let mut on_path = vec![false; next.len()];
     for start in 0..next.len() {
@@ -61,15 +89,16 @@ fn find_cycle(next: &[Vec<usize>]) -> Option<Vec<usize>> {
             on_path[node] = true;
             let Some(&step) = next[node].get(followed[node]) else {
                 on_path[node] = false;
+                order.extend((!std::mem::replace(&mut ordered[node], true)).then_some(node));
                 path.pop();
                 continue;
             };
             followed[node] += 1;
             path.push(step);
             if on_path[step] {
-                return Some(path.into_iter().skip_while(|&earlier| earlier != step).collect());
+                return Err(path.into_iter().skip_while(|&earlier| earlier != step).collect());
             }
         }
     }
-    None
+    Ok(order)
 }

@@ -1,164 +1,185 @@
-//! Applies `defaults` to each stage, checks its fields and resolves the names of its inputs.
+//! Applies `defaults` to a stage, and checks its fields.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
-use bytesize::ByteSize;
 use serde_saphyr::Spanned;
 
-use super::check_name;
-use super::error::{Fault, line, unknown};
-use super::syntax::{self, OneOrMany, SourceFields};
-use crate::plan::{Edge, Partition, Reader, Run, Stage};
-use crate::{Resources, StageId, limits};
+use super::error::Fault;
+use super::shapes::{Words, entries};
+use super::{JobFile, check_name, files, placement, syntax};
+use crate::placement::Rules;
+use crate::plan::{Destination, Each, Run, Stage};
+use crate::{Amounts, GPU, limits, resource_name};
 
 const SET_BY_GANGWAY: [&str; 7] = ["JOB", "STAGE", "TASK", "TASKS", "ATTEMPT", "VCORES", "EXECUTOR"];
 
-pub fn resolve_all(job: &syntax::Job, workdir: &str) -> Result<Vec<Stage>, Fault> {
-    let no_defaults = syntax::Stage::default();
-    let defaults = job.defaults.as_ref().map_or(&no_defaults, |defaults| &defaults.value);
-    if let Some(name) = &defaults.name {
-        return Err(Fault::at(name, "`name` cannot have a default: each stage needs its own"));
-    }
-    let written: Vec<_> = job.stages.value.iter().map(|own| Written { own, defaults }).collect();
-    let mut stages = Vec::new();
-    let mut ids = BTreeMap::new();
-    let (mut tasks, mut bytes) = (0, 0);
-    for (id, written) in (0..).map(StageId).zip(&written) {
-        let stage = written.resolve(workdir)?;
-        tasks += u64::from(stage.tasks);
-        bytes += text_bytes(&stage);
-        let cause = if ids.insert(stage.name.clone(), id).is_some() {
-            format!("two stages are named `{}`", stage.name)
-        } else if tasks > limits::TASKS {
-            format!("a job may have at most {} tasks", limits::TASKS)
-        } else if bytes > limits::EXPANDED_BYTES {
-            format!(
-                "a job's commands and `env` may total at most {}",
-                ByteSize(limits::EXPANDED_BYTES as u64)
-            )
-        } else {
-            stages.push(stage);
-            continue;
-        };
-        return Err(Fault::at(written.own, cause));
-    }
-    let sources: Vec<_> = written.iter().map(Written::sources).collect();
-    let read: BTreeSet<&str> = sources.iter().flatten().map(|(_, source)| source.stage.as_str()).collect();
-    for (id, (reader, sources)) in (0..).map(StageId).zip(written.iter().zip(&sources)) {
-        let find = |name: &str, line: u64| {
-            let cause = || unknown("stage", name, ids.keys().map(String::as_str));
-            ids.get(name).copied().ok_or_else(|| Fault { line, cause: cause() })
-        };
-        // A stage's `records` describes what it writes. Where nothing reads it, the field can only
-        // be meant for what it reads.
-        let is_final = !read.contains(stages[id.index()].name.as_str());
-        let reader_records = reader.get(|stage| &stage.records).filter(|_| is_final);
-        for (edge, (line, source)) in (0..).zip(sources) {
-            let writer = find(&source.stage, *line)?;
-            let partition = source.partition.as_ref().or(reader.get(|stage| &stage.partition)).copied();
-            let partition = check_edge(&stages[writer.index()], id, &stages[id.index()], partition)
-                .map_err(|cause| Fault { line: *line, cause })?;
-            let writer_records = written[writer.index()].get(|stage| &stage.records);
-            let records = source.records.or(writer_records.or(reader_records).copied()).unwrap_or_default();
-            let materialize = source.materialize.unwrap_or(reader.flag(|stage| &stage.materialize));
-            stages[id.index()].from.push(Edge { writer, partition, records, materialize });
-            stages[writer.index()].readers.push(Reader { stage: id, edge });
-        }
-        if let Some(after) = reader.get(|stage| &stage.after) {
-            let found = after.value.items().iter().map(|name| find(name, line(after)));
-            stages[id.index()].after = found.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect();
-        }
-    }
-    Ok(stages)
-}
-
-fn check_edge(
-    writer: &Stage,
-    reader_id: StageId,
-    reader: &Stage,
-    partition: Option<Partition>,
-) -> Result<Partition, String> {
-    let (from, name, tasks) = (&writer.name, &reader.name, reader.tasks);
-    match partition {
-        _ if from == name => Err(format!("stage `{name}` cannot read itself")),
-        _ if writer.readers.last().is_some_and(|last| last.stage == reader_id) => {
-            Err(format!("stage `{name}` reads `{from}` twice"))
-        }
-        None if tasks > 1 => Err(format!(
-            "stage `{name}` has {tasks} tasks, so it needs `partition` to say which gets what from \
-             `{from}`: hash, spread, broadcast or forward"
-        )),
-        Some(Partition::Forward) if writer.tasks != tasks => Err(format!(
-            "`forward` needs equal numbers of tasks, but `{from}` has {} and `{name}` has {tasks}",
-            writer.tasks
-        )),
-        Some(Partition::Hash | Partition::Spread) if tasks > limits::PARTITIONS => {
-            Err(format!("`hash` and `spread` may feed at most {} tasks", limits::PARTITIONS))
-        }
-        _ => Ok(partition.unwrap_or(Partition::Broadcast)),
-    }
-}
-
-fn text_bytes(stage: &Stage) -> usize {
+/// Roughly what the stage takes in memory, for all that `defaults` can copy into it.
+pub fn text_bytes(stage: &Stage) -> usize {
     let command = match &stage.run {
         Run::Script(script) => std::slice::from_ref(script),
         Run::Arguments(arguments) => arguments,
     };
     let env = stage.env.iter().flat_map(|(name, value)| [name, value]);
     let texts = command.iter().chain(env).chain(&stage.input).chain([&stage.workdir]);
-    texts.map(|text| size_of::<String>() + text.len()).sum()
+    let items = match &stage.each {
+        Some(Each::List(texts) | Each::Glob(texts)) => texts,
+        Some(Each::Lines(file)) => std::slice::from_ref(file),
+        None => &[],
+    };
+    let texts = texts.chain(items).chain(&stage.secrets).chain(stage.resources.named.keys());
+    let entries = placement::size(&stage.rules) + stage.artifacts.len();
+    texts.map(|text| size_of::<String>() + text.len()).sum::<usize>() + 128 * entries
 }
 
 /// A stage's own fields, over the job's defaults.
-struct Written<'a> {
-    own: &'a Spanned<syntax::Stage>,
-    defaults: &'a syntax::Stage,
+pub struct Written<'a> {
+    pub own: &'a Spanned<syntax::Stage>,
+    pub defaults: &'a syntax::Stage,
 }
 
 impl<'a> Written<'a> {
-    fn get<T>(&self, field: fn(&'a syntax::Stage) -> &'a Option<T>) -> Option<&'a T> {
+    pub fn get<T>(&self, field: fn(&'a syntax::Stage) -> &'a Option<T>) -> Option<&'a T> {
         field(&self.own.value).as_ref().or(field(self.defaults).as_ref())
     }
 
-    fn flag(&self, field: fn(&'a syntax::Stage) -> &'a Option<bool>) -> bool {
+    pub fn flag(&self, field: fn(&'a syntax::Stage) -> &'a Option<bool>) -> bool {
         self.get(field) == Some(&true)
     }
 
-    fn resolve(&self, workdir: &str) -> Result<Stage, Fault> {
+    pub fn resolve(&self, file: &JobFile, rules: &Arc<Rules>) -> Result<Stage, Fault> {
         let own = &self.own.value;
         let name = own.name.as_ref().ok_or_else(|| Fault::at(self.own, "this stage needs a `name`"))?;
         check_name(&name.value).map_err(|cause| Fault::at(name, cause))?;
-        if self.get(|stage| &stage.from).is_none() && (own.partition.is_some() || own.materialize.is_some()) {
-            let cause = "`partition` and `materialize` belong on the stage that reads, beside its `from`";
+        if self.get(|stage| &stage.from).is_none()
+            && (own.partition.is_some() || own.key.is_some() || own.materialize.is_some())
+        {
+            let cause =
+                "`partition`, `key` and `materialize` belong on the stage that reads, beside its `from`";
             return Err(Fault::at(self.own, cause));
         }
         let time_limit = self.get(|stage| &stage.time_limit);
         if let Some(zero) = time_limit.filter(|limit| limit.value.0.is_zero()) {
             return Err(Fault::at(zero, "`time_limit` must be above zero; leave it out for no limit"));
         }
-        let mut stage = Stage::new(&name.value, self.run(&name.value)?);
-        stage.tasks = number("tasks", self.get(|stage| &stage.tasks), 1..=limits::TASKS as u32)?;
-        stage.retries = number("retries", self.get(|stage| &stage.retries), 0..=limits::RETRIES)?;
-        stage.resources = Resources {
-            vcores: number("vcores", self.get(|stage| &stage.vcores), 1..=limits::VCORES)?,
-            memory: self.get(|stage| &stage.memory).map_or(0, |size| size.0),
+        let mut stage = Stage {
+            name: name.value.clone(),
+            run: self.run(&name.value)?,
+            retries: number("retries", self.get(|stage| &stage.retries), 0..=limits::RETRIES)?.unwrap_or(0),
+            resources: self.resources()?,
+            rules: placement::of_stage(rules, own)?,
+            input: self.input(file)?,
+            records: self.get(|stage| &stage.records).copied().unwrap_or_default(),
+            separator: self.get(|stage| &stage.separator).map(|separator| separator.0),
+            gang: self.flag(|stage| &stage.gang),
+            exclusive: self.flag(|stage| &stage.exclusive),
+            pausable: self.flag(|stage| &stage.pausable),
+            restartable: self.flag(|stage| &stage.restartable),
+            rerun: self.get(|stage| &stage.rerun) != Some(&false),
+            time_limit: time_limit.map(|limit| limit.value.0),
+            success: self.success()?,
+            env: self.env()?,
+            secrets: self.secrets()?,
+            ..Stage::default()
         };
-        stage.input = self.input()?;
-        stage.records = self.get(|stage| &stage.records).copied().unwrap_or_default();
-        stage.gang = self.flag(|stage| &stage.gang);
-        stage.exclusive = self.flag(|stage| &stage.exclusive);
-        stage.pausable = self.flag(|stage| &stage.pausable);
-        stage.restartable = self.flag(|stage| &stage.restartable);
-        stage.rerun = self.get(|stage| &stage.rerun) != Some(&false);
-        stage.time_limit = time_limit.map(|limit| limit.value.0);
-        stage.env = self.env()?;
-        stage.workdir = match self.get(|stage| &stage.workdir) {
-            Some(own) => Path::new(workdir).join(&own.value).to_string_lossy().into_owned(),
-            None => workdir.to_owned(),
-        };
+        if stage.resources.of(GPU) > 0 && stage.env.contains_key("CUDA_VISIBLE_DEVICES") {
+            return Err(Fault::at(
+                self.own,
+                "`env` cannot set CUDA_VISIBLE_DEVICES for a task that is given GPUs",
+            ));
+        }
+        self.count(&mut stage, file)?;
+        self.folders(&mut stage, file)?;
         Ok(stage)
+    }
+
+    fn count(&self, stage: &mut Stage, file: &JobFile) -> Result<(), Fault> {
+        let (own, tasks) = (&self.own.value, 1..=limits::TASKS as u32);
+        let layer = if own.tasks.is_some() || own.each.is_some() { own } else { self.defaults };
+        stage.tasks = number("tasks", layer.tasks.as_ref(), tasks.clone())?.unwrap_or(1);
+        if let Some(each) = &layer.each {
+            if layer.tasks.is_some() {
+                return Err(Fault::at(each, "give `tasks` or `each`, and not both"));
+            }
+            stage.each =
+                Some(files::each(&each.value.0, &file.uploads).map_err(|cause| Fault::at(each, cause))?);
+        }
+        if let Some(Each::List(items)) = &stage.each {
+            stage.tasks = items.len() as u32;
+        }
+        stage.max_parallel = number("max_parallel", self.get(|stage| &stage.max_parallel), tasks.clone())?;
+        let per_executor = self.get(|stage| &stage.tasks_per_executor);
+        if let Some(written) = own.tasks_per_executor.as_ref().filter(|_| !stage.gang) {
+            return Err(Fault::at(written, "`tasks_per_executor` is for a stage with `gang: true`"));
+        }
+        stage.tasks_per_executor = number("tasks_per_executor", per_executor.filter(|_| stage.gang), tasks)?;
+        Ok(())
+    }
+
+    fn folders(&self, stage: &mut Stage, file: &JobFile) -> Result<(), Fault> {
+        for (position, (line, written)) in entries(self.get(|stage| &stage.artifacts)).into_iter().enumerate()
+        {
+            let too_many = || format!("a stage may have at most {} artifacts", limits::ARTIFACTS);
+            let artifact = if position < limits::ARTIFACTS {
+                files::artifact(written, &file.uploads)
+            } else {
+                Err(too_many())
+            };
+            stage.artifacts.push(artifact.map_err(|cause| Fault { line, cause })?);
+        }
+        stage.workdir = file.workdir.to_owned();
+        match self.get(|stage| &stage.workdir) {
+            Some(own) if !stage.artifacts.is_empty() => {
+                let outside = || {
+                    Fault::at(own, "with `artifacts`, `workdir` must be within the folder that holds them")
+                };
+                stage.subfolder = files::inner_path(&own.value).ok_or_else(outside)?;
+            }
+            Some(own) => {
+                stage.workdir = Path::new(file.workdir).join(&own.value).to_string_lossy().into_owned()
+            }
+            None => {}
+        }
+        if let Some(output) = self.get(|stage| &stage.output) {
+            let folder =
+                files::output(&output.value, &stage.workdir).map_err(|cause| Fault::at(output, cause))?;
+            stage.output = Some(Destination { folder, overwrite: self.flag(|stage| &stage.overwrite) });
+        }
+        Ok(())
+    }
+
+    fn resources(&self) -> Result<Amounts, Fault> {
+        let vcores = number("vcores", self.get(|stage| &stage.vcores), 1..=limits::VCORES)?.unwrap_or(1);
+        let (memory, mut named) = (self.get(|stage| &stage.memory).map_or(0, |size| size.0), BTreeMap::new());
+        for layer in self.defaults.resources.iter().chain(&self.own.value.resources) {
+            for (name, units) in &layer.value {
+                let (name, units) = resource_name(name)
+                    .and_then(|name| Ok((name.clone(), whole(&name, units, 0..=u32::MAX)?)))
+                    .map_err(|cause| Fault::at(layer, cause))?;
+                named.insert(name, units);
+            }
+        }
+        named.retain(|_, units| *units > 0);
+        Ok(Amounts { vcores, memory, named })
+    }
+
+    fn success(&self) -> Result<Option<Vec<u8>>, Fault> {
+        let Some(codes) = self.get(|stage| &stage.success) else { return Ok(None) };
+        let parsed: Option<Vec<u8>> = codes.value.items().iter().map(|code| code.parse().ok()).collect();
+        let unfit = || Fault::at(codes, "`success` must list exit codes, from 0 to 255");
+        parsed.filter(|codes| !codes.is_empty()).ok_or_else(unfit).map(Some)
+    }
+
+    fn secrets(&self) -> Result<Vec<String>, Fault> {
+        let Some(secrets) = self.get(|stage| &stage.secrets) else { return Ok(Vec::new()) };
+        let names = secrets.value.items();
+        names
+            .iter()
+            .try_for_each(|name| check_variable("secrets", name))
+            .map_err(|cause| Fault::at(secrets, cause))?;
+        Ok(names.to_vec())
     }
 
     fn run(&self, name: &str) -> Result<Run, Fault> {
@@ -172,25 +193,18 @@ impl<'a> Written<'a> {
             return Err(Fault::at(run, "`run` cannot hold a NUL character"));
         }
         Ok(match &run.value {
-            OneOrMany::One(script) => Run::Script(script.clone()),
-            OneOrMany::Many(arguments) => Run::Arguments(arguments.clone()),
+            Words::One(script) => Run::Script(script.clone()),
+            Words::Many(arguments) => Run::Arguments(arguments.clone()),
         })
     }
 
-    fn input(&self) -> Result<Vec<String>, Fault> {
+    fn input(&self, file: &JobFile) -> Result<Vec<String>, Fault> {
         let Some(input) = self.get(|stage| &stage.input) else { return Ok(Vec::new()) };
         if input.value.items().is_empty() {
             return Err(Fault::at(input, "`input` is empty"));
         }
-        for pattern in input.value.items() {
-            if pattern.contains("://") {
-                return Err(Fault::at(input, format!("`input` takes local paths, and `{pattern}` is a URI")));
-            }
-            glob::Pattern::new(pattern).map_err(|error| {
-                Fault::at(input, format!("`{pattern}` is not a valid glob: {}", error.msg))
-            })?;
-        }
-        Ok(input.value.items().to_vec())
+        let checked = input.value.items().iter().map(|text| files::input(text, &file.uploads));
+        checked.collect::<Result<_, _>>().map_err(|cause| Fault::at(input, cause))
     }
 
     fn env(&self) -> Result<BTreeMap<String, String>, Fault> {
@@ -212,31 +226,31 @@ impl<'a> Written<'a> {
     }
 
     /// The entries of `from`, each with its line.
-    fn sources(&self) -> Vec<(u64, SourceFields)> {
-        let Some(from) = self.get(|stage| &stage.from) else { return Vec::new() };
-        match &from.value {
-            OneOrMany::One(name) => {
-                vec![(line(from), SourceFields { stage: name.clone(), ..SourceFields::default() })]
-            }
-            OneOrMany::Many(sources) => {
-                sources.iter().map(|source| (line(source), source.value.0.clone())).collect()
-            }
-        }
+    pub fn sources(&self) -> Vec<(u64, &'a syntax::Source)> {
+        entries(self.get(|stage| &stage.from))
     }
 }
 
-/// A whole number in `range`, whose start is the default.
-fn number(field: &str, value: Option<&Spanned<String>>, range: RangeInclusive<u32>) -> Result<u32, Fault> {
-    let Some(value) = value else { return Ok(*range.start()) };
-    value.value.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
-        Fault::at(
-            value,
-            format!(
-                "`{field}` must be a whole number from {} to {}, not {:.40}",
-                range.start(),
-                range.end(),
-                value.value
-            ),
-        )
+/// Checks a name that becomes part of a variable's. The message leaves it out, since it could be a secret.
+pub fn check_variable(field: &str, name: &str) -> Result<(), String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    if name.is_empty() || name.len() > limits::NAME_BYTES || !name.bytes().all(allowed) {
+        return Err(format!("`{field}` takes only names, of letters, digits and `_`"));
+    }
+    Ok(())
+}
+
+fn number(
+    field: &str,
+    value: Option<&Spanned<String>>,
+    range: RangeInclusive<u32>,
+) -> Result<Option<u32>, Fault> {
+    value.map(|value| whole(field, &value.value, range).map_err(|cause| Fault::at(value, cause))).transpose()
+}
+
+fn whole(field: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        format!("`{field}` must be a whole number from {} to {}, not {text:.40}", range.start(), range.end())
     })
 }

@@ -1,40 +1,21 @@
 //! A job file as it is written, with the position of each value.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::marker::PhantomData;
+
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
 
 use super::error::{Fault, unknown};
-use crate::plan::{Mode, OnFailure, Partition, Records};
+use super::placement::{Affinity, Tolerations};
+use super::shapes::{Entries, Shaped, Words, deserialize_any_shape};
+use crate::placement::Labels;
+use crate::plan::{Each, Mode, OnFailure, Partition, Records};
 use crate::{limits, units};
 
-/// Fields of the job model that this version cannot honour. They get a plainer message than a typo.
-const UNSUPPORTED: &[&str] = &[
-    "affinity",
-    "artifacts",
-    "as",
-    "each",
-    "key",
-    "max_parallel",
-    "node_selector",
-    "output",
-    "overwrite",
-    "resources",
-    "secrets",
-    "separator",
-    "success",
-    "tasks_per_executor",
-    "tolerations",
-];
-
-type Field<T> = Option<Spanned<T>>;
+pub type Field<T> = Option<Spanned<T>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a job, with a list of `stages`")]
@@ -44,6 +25,10 @@ pub struct Job {
     pub priority: Option<i32>,
     pub fallback_after: Option<Span>,
     pub on_failure: Option<OnFailure>,
+    #[serde(alias = "nodeSelector")]
+    pub node_selector: Field<Labels>,
+    pub affinity: Field<Affinity>,
+    pub tolerations: Field<Tolerations>,
     pub defaults: Field<Stage>,
     pub stages: Spanned<Vec<Spanned<Stage>>>,
 }
@@ -52,49 +37,135 @@ pub struct Job {
 #[serde(deny_unknown_fields, expecting = "a stage, with `name` and `run`")]
 pub struct Stage {
     pub name: Field<String>,
-    pub run: Field<OneOrMany<String>>,
-    pub input: Field<OneOrMany<String>>,
+    pub run: Field<Words>,
+    pub input: Field<Words>,
     pub tasks: Field<String>,
-    pub from: Field<OneOrMany<Spanned<Source>>>,
+    pub each: Field<Items>,
+    pub max_parallel: Field<String>,
+    pub from: Field<Entries<Source>>,
     pub partition: Option<Partition>,
+    pub key: Option<String>,
+    pub separator: Option<Separator>,
     pub materialize: Option<bool>,
     pub records: Option<Records>,
-    pub after: Field<OneOrMany<String>>,
+    pub after: Field<Entries<After>>,
+    pub output: Field<String>,
+    pub overwrite: Option<bool>,
     pub gang: Option<bool>,
+    pub tasks_per_executor: Field<String>,
     pub exclusive: Option<bool>,
     pub vcores: Field<String>,
     pub memory: Option<Size>,
+    pub resources: Field<BTreeMap<String, String>>,
+    #[serde(alias = "nodeSelector")]
+    pub node_selector: Field<Labels>,
+    pub affinity: Field<Affinity>,
+    pub tolerations: Field<Tolerations>,
     pub pausable: Option<bool>,
     pub restartable: Option<bool>,
     pub rerun: Option<bool>,
     pub retries: Field<String>,
     pub time_limit: Field<Span>,
+    pub success: Field<Words>,
+    pub secrets: Field<Words>,
+    pub artifacts: Field<Entries<Artifact>>,
     pub env: Field<BTreeMap<String, String>>,
     pub workdir: Field<String>,
 }
 
-/// An entry of `from`: a stage's name, or a map.
-pub struct Source(pub SourceFields);
-
-#[derive(Clone, Default, Deserialize)]
+/// An entry of `from`.
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct SourceFields {
+pub struct Source {
     pub stage: String,
     pub partition: Option<Partition>,
+    pub key: Option<String>,
+    pub separator: Option<Separator>,
+    #[serde(rename = "as")]
+    pub name: Option<String>,
     pub materialize: Option<bool>,
     pub records: Option<Records>,
 }
 
-pub enum OneOrMany<T> {
-    One(String),
-    Many(Vec<T>),
+impl From<String> for Source {
+    fn from(stage: String) -> Self {
+        Source { stage, ..Source::default() }
+    }
 }
 
-impl OneOrMany<String> {
-    pub fn items(&self) -> &[String] {
-        match self {
-            OneOrMany::One(item) => std::slice::from_ref(item),
-            OneOrMany::Many(items) => items,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct After {
+    pub stage: String,
+    #[serde(default)]
+    pub each: bool,
+}
+
+impl From<String> for After {
+    fn from(stage: String) -> Self {
+        After { stage, each: false }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Artifact {
+    #[serde(alias = "path")]
+    pub uri: String,
+    pub sha256: Option<String>,
+    #[serde(rename = "as")]
+    pub name: Option<String>,
+    pub unpack: Option<bool>,
+}
+
+impl From<String> for Artifact {
+    fn from(uri: String) -> Self {
+        Artifact { uri, ..Artifact::default() }
+    }
+}
+
+pub struct Items(pub Each);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ItemSource {
+    glob: Option<Words>,
+    lines: Option<String>,
+}
+
+impl<'de> Shaped<'de> for Items {
+    const EXPECTED: &'static str = "a list of items, `{glob: PATTERN}` or `{lines: FILE}`";
+
+    fn from_list<D: Deserializer<'de>>(list: D) -> Option<Result<Self, D::Error>> {
+        Some(Vec::deserialize(list).map(|items| Items(Each::List(items))))
+    }
+
+    fn from_map<D: Deserializer<'de>>(map: D) -> Option<Result<Self, D::Error>> {
+        match ItemSource::deserialize(map) {
+            Ok(ItemSource { glob: Some(globs), lines: None }) => {
+                Some(Ok(Items(Each::Glob(globs.items().to_vec()))))
+            }
+            Ok(ItemSource { glob: None, lines: Some(file) }) => Some(Ok(Items(Each::Lines(file)))),
+            Ok(_) => None,
+            Err(error) => Some(Err(error)),
+        }
+    }
+}
+
+deserialize_any_shape!(Items);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Separator(pub u8);
+
+impl TryFrom<String> for Separator {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Separator, Self::Error> {
+        match text.as_bytes() {
+            b"\\t" | b"tab" => Ok(Separator(b'\t')),
+            &[byte] if !b"\"\r\n\0".contains(&byte) => Ok(Separator(byte)),
+            _ => Err("`separator` must be one ASCII character, and not a quote or a line end"),
         }
     }
 }
@@ -148,8 +219,12 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
 
 fn describe(error: &Error) -> String {
     match error {
-        Error::SerdeUnknownField { field, .. } if UNSUPPORTED.contains(&field.as_str()) => {
-            format!("this version of Gangway does not support `{field}`")
+        Error::SerdeUnknownField { field, .. }
+            if ["podAffinity", "podAntiAffinity"].contains(&field.as_str()) =>
+        {
+            format!(
+                "`{field}` is not supported; to keep a gang's tasks apart or together, set `tasks_per_executor`"
+            )
         }
         Error::SerdeUnknownField { field, expected, .. } => unknown("field", field, expected.iter().copied()),
         Error::SerdeUnknownVariant { variant, expected, .. } => {
@@ -176,71 +251,4 @@ fn plain(message: &str) -> String {
         .find(|(complaint, _)| message.contains(complaint))
         .map_or(message, |(_, advice)| advice)
         .to_owned()
-}
-
-// These two have visitors of their own because untagged enums lose the position of an error.
-
-/// Reads plain scalars such as `true` and `7` as the words that they are here.
-macro_rules! visit_scalars_as_text {
-    () => {
-        fn visit_bool<E: de::Error>(self, word: bool) -> Result<Self::Value, E> {
-            self.visit_str(&word.to_string())
-        }
-
-        fn visit_u64<E: de::Error>(self, word: u64) -> Result<Self::Value, E> {
-            self.visit_str(&word.to_string())
-        }
-    };
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Either<T> {
-            type Value = OneOrMany<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a list")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                Ok(OneOrMany::One(text.to_owned()))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(items)).map(OneOrMany::Many)
-            }
-
-            visit_scalars_as_text!();
-        }
-
-        deserializer.deserialize_any(Either(PhantomData))
-    }
-}
-
-impl<'de> Deserialize<'de> for Source {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
-
-        impl<'de> Visitor<'de> for Either {
-            type Value = Source;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a stage's name, or a map with `stage`")
-            }
-
-            fn visit_str<E: de::Error>(self, name: &str) -> Result<Source, E> {
-                Ok(Source(SourceFields { stage: name.to_owned(), ..SourceFields::default() }))
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Source, A::Error> {
-                SourceFields::deserialize(MapAccessDeserializer::new(fields)).map(Source)
-            }
-
-            visit_scalars_as_text!();
-        }
-
-        deserializer.deserialize_any(Either)
-    }
 }

@@ -1,18 +1,27 @@
 //! A job that has passed validation, with names resolved and defaults applied.
 
+mod data;
+mod files;
 mod regions;
 mod slots;
 
 use std::collections::BTreeMap;
-use std::ops::{Index, Range};
+use std::ops::Index;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use data::{Edge, Format, Partition, Reader, Records};
+pub use files::{Artifact, Destination, Each, Source, is_archive, is_uri};
 pub use regions::{Region, regions};
 pub use slots::{SlotGroup, slots};
 
-use crate::{Resources, StageId};
+use crate::placement::Rules;
+use crate::{Amounts, Digest, StageId};
+
+/// Stands for the submitter's stdin, in `input` and in `each`.
+pub const STDIN: &str = "-";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -22,6 +31,9 @@ pub struct Plan {
     pub fallback_after: Option<Duration>,
     pub on_failure: OnFailure,
     pub stages: Vec<Stage>,
+    /// The upload that holds the submitter's stdin.
+    #[serde(default)]
+    pub stdin: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,27 +53,45 @@ pub enum OnFailure {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stage {
     pub name: String,
     pub run: Run,
+    /// It is 1 until the items that decide it are resolved.
     pub tasks: u32,
-    /// Globs, relative to `workdir`.
+    pub each: Option<Each>,
+    /// The stage whose count and items this one has: itself, if it has `each`.
+    pub follows: Option<StageId>,
+    pub max_parallel: Option<u32>,
+    /// Globs, relative to `workdir`, and URIs.
     pub input: Vec<String>,
     /// How the files of `input` are cut.
     pub records: Records,
+    pub separator: Option<u8>,
     pub from: Vec<Edge>,
     /// The other ends of the edges that name this stage in `from`.
     pub readers: Vec<Reader>,
     pub after: Vec<StageId>,
+    /// Task i waits only for task i of these.
+    pub after_each: Vec<StageId>,
+    pub output: Option<Destination>,
     pub gang: bool,
+    pub tasks_per_executor: Option<u32>,
     pub exclusive: bool,
-    pub resources: Resources,
+    pub resources: Amounts,
+    pub rules: Arc<Rules>,
     pub pausable: bool,
     pub restartable: bool,
     pub rerun: bool,
     pub retries: u32,
     pub time_limit: Option<Duration>,
+    /// The exit codes that count as success, if not just 0.
+    pub success: Option<Vec<u8>>,
     pub env: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
+    pub artifacts: Vec<Artifact>,
+    /// Where tasks run within the folder that holds `artifacts`.
+    pub subfolder: String,
     /// Empty for the executor's own folder.
     pub workdir: String,
 }
@@ -72,58 +102,35 @@ pub enum Run {
     Arguments(Vec<String>),
 }
 
-/// An input of a stage: the stdout of `writer`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Edge {
-    pub writer: StageId,
-    pub partition: Partition,
-    pub records: Records,
-    pub materialize: bool,
-}
-
-/// Names an edge from its writer's side: entry `edge` of the `from` list of `stage`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Reader {
-    pub stage: StageId,
-    pub edge: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Partition {
-    Hash,
-    Spread,
-    Broadcast,
-    Forward,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Records {
-    #[default]
-    Lines,
-    Nul,
-    /// All that one task writes, or one whole file, is a single record.
-    Bytes,
-}
-
-impl Records {
-    pub fn delimiter(self) -> Option<u8> {
-        match self {
-            Records::Lines => Some(b'\n'),
-            Records::Nul => Some(0),
-            Records::Bytes => None,
-        }
-    }
-}
-
 impl Plan {
     pub fn stage_ids(&self) -> impl DoubleEndedIterator<Item = StageId> + use<> {
         (0..self.stages.len() as u32).map(StageId)
     }
 
-    pub fn edge(&self, reader: Reader) -> Edge {
-        self[reader.stage].from[reader.edge as usize]
+    /// Every upload that it refers to.
+    pub fn uploads(&self) -> impl Iterator<Item = Digest> {
+        let artifacts = self.stages.iter().flat_map(|stage| &stage.artifacts);
+        let uploaded = artifacts.filter(|artifact| matches!(artifact.source, Source::Upload(..)));
+        uploaded.filter_map(|artifact| artifact.source.digest()).chain(self.stdin)
+    }
+
+    /// Whether the stage's count of tasks is known only once an executor has found its items.
+    pub fn has_open_count(&self, stage: StageId) -> bool {
+        self[stage]
+            .follows
+            .is_some_and(|first| matches!(self[first].each, Some(Each::Glob(_) | Each::Lines(_))))
+    }
+
+    /// Gives `tasks` to every stage that has the items of `first`.
+    pub fn set_count(&mut self, first: StageId, tasks: u32) {
+        self.stages
+            .iter_mut()
+            .filter(|stage| stage.follows == Some(first))
+            .for_each(|stage| stage.tasks = tasks);
+    }
+
+    pub fn edge(&self, reader: Reader) -> &Edge {
+        &self[reader.stage].from[reader.edge as usize]
     }
 }
 
@@ -135,45 +142,65 @@ impl Index<StageId> for Plan {
     }
 }
 
-impl Edge {
-    /// The tasks at one end of the edge, of `tasks` in all, that task `index` of the other end meets.
-    pub fn peers(&self, index: u32, tasks: u32) -> Range<u32> {
-        if self.partition == Partition::Forward { index..index + 1 } else { 0..tasks }
-    }
-}
-
-impl Stage {
-    /// A stage of one task with every default.
-    pub fn new(name: impl Into<String>, run: Run) -> Stage {
+/// A stage of one task, with every default.
+impl Default for Stage {
+    fn default() -> Stage {
         Stage {
-            name: name.into(),
-            run,
+            name: String::new(),
+            run: Run::Arguments(Vec::new()),
             tasks: 1,
+            each: None,
+            follows: None,
+            max_parallel: None,
             input: Vec::new(),
             records: Records::default(),
+            separator: None,
             from: Vec::new(),
             readers: Vec::new(),
             after: Vec::new(),
+            after_each: Vec::new(),
+            output: None,
             gang: false,
+            tasks_per_executor: None,
             exclusive: false,
-            resources: Resources::vcores(1),
+            resources: Amounts::vcores(1),
+            rules: Arc::default(),
             pausable: false,
             restartable: false,
             rerun: true,
             retries: 0,
             time_limit: None,
+            success: None,
             env: BTreeMap::new(),
+            secrets: Vec::new(),
+            artifacts: Vec::new(),
+            subfolder: String::new(),
             workdir: String::new(),
         }
+    }
+}
+
+impl Stage {
+    /// How the files of `input` are written.
+    pub fn format(&self) -> Format {
+        self.records.separated_by(self.separator)
+    }
+
+    /// Whether task i needs no more of `earlier` than its task i, and so can start before the others end.
+    pub fn trails(&self, earlier: StageId) -> bool {
+        let reads_all = |edge: &Edge| edge.writer == earlier && edge.partition != Partition::Forward;
+        self.after_each.contains(&earlier)
+            && !self.after.contains(&earlier)
+            && !self.from.iter().any(reads_all)
     }
 
     /// Whether this stage's stdout is part of the job's output.
     pub fn is_final(&self) -> bool {
-        self.readers.is_empty()
+        self.readers.is_empty() && self.output.is_none()
     }
 
     /// The stages that this one reads or comes after.
     pub fn upstream(&self) -> impl Iterator<Item = StageId> + '_ {
-        self.from.iter().map(|edge| edge.writer).chain(self.after.iter().copied())
+        self.from.iter().map(|edge| edge.writer).chain(self.after.iter().chain(&self.after_each).copied())
     }
 }

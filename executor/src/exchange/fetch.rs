@@ -46,9 +46,9 @@ impl<'a> Fetch<'a> {
         Fetch { exchange, request, producers, requested: 0, streams: BTreeMap::new() }
     }
 
-    /// `None` only once every producer has been read to its end.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, Outcome> {
-        while let Some(&(_, Location { executor: holder, .. })) = self.producers.first() {
+    /// Gives data with the index of its producer. `None` only once every producer has been read to its end.
+    pub async fn next(&mut self) -> Result<Option<(u32, Bytes)>, Outcome> {
+        while let Some(&(producer, Location { executor: holder, .. })) = self.producers.first() {
             let Some((stream, blocks)) = self.streams.get_mut(&holder).filter(|_| self.requested > 0) else {
                 self.request_more().await?;
                 continue;
@@ -62,7 +62,7 @@ impl<'a> Fetch<'a> {
                 (self.producers, self.requested) = (&self.producers[1..], self.requested - 1);
             }
             if !block.data.is_empty() {
-                return Ok(Some(block.data));
+                return Ok(Some((producer, block.data)));
             }
         }
         self.finish_streams().await;

@@ -25,6 +25,10 @@ impl Disk {
     pub fn new(work_dir: Arc<WorkDir>) -> Self {
         Disk { work_dir, used: AtomicU64::new(0) }
     }
+
+    pub fn used(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
 }
 
 pub fn disk_failure(error: io::Error) -> Outcome {
@@ -85,8 +89,12 @@ impl ScratchFile {
         spawn_blocking(move || read_range(&file, range)).await?
     }
 
+    pub fn path(&self) -> io::Result<&std::path::Path> {
+        Ok(self.path.as_ref().ok_or(io::ErrorKind::NotFound)?)
+    }
+
     pub fn open(&self) -> io::Result<File> {
-        File::open(self.path.as_ref().ok_or(io::ErrorKind::NotFound)?)
+        File::open(self.path()?)
     }
 }
 

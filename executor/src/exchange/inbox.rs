@@ -1,11 +1,11 @@
-//! Where the writers of pipelined edges meet a reader's stdin.
+//! Where the writers of pipelined edges meet a reader's stdin, or one of its named inputs.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gangway_common::plan::{Partition, Plan};
+use gangway_common::plan::{Partition, Plan, Reader};
 use gangway_common::protocol::{GangLayout, Outcome};
 use gangway_common::{AttemptId, StageId, TaskId};
 use gangway_proto::executor::{Channel, Delivery};
@@ -18,19 +18,18 @@ use super::files::{Disk, ScratchFile, disk_failure};
 const DEPTH: usize = 8;
 
 /// An edge of the reader, and a task of that edge's writing stage.
-type Source = (u32, u32);
+pub type Source = (u32, u32);
 
 enum Parcel {
     Data { source: Source, data: Bytes, partial: bool },
     End,
 }
 
-/// The tasks of one stage that are here.
+/// The tasks here that read one edge.
 #[derive(Clone, Default)]
 pub struct Readers {
     inboxes: Arc<BTreeMap<u32, mpsc::Sender<Parcel>>>,
-    /// Which of the stage's edges are `forward`.
-    forward: Arc<[bool]>,
+    forward: bool,
 }
 
 /// One writer's way to those of its readers that are here.
@@ -41,8 +40,7 @@ pub struct Recipients {
 
 impl Recipients {
     fn inboxes(&self) -> impl Iterator<Item = &mpsc::Sender<Parcel>> {
-        let (edge, writer) = self.source;
-        let forward = self.readers.forward.get(edge as usize) == Some(&true);
+        let (forward, (_, writer)) = (self.readers.forward, self.source);
         self.readers
             .inboxes
             .range(if forward { writer..=writer } else { 0..=u32::MAX })
@@ -83,7 +81,7 @@ impl Recipients {
 /// Keeps a gang's inboxes reachable for as long as any of its members is here.
 pub struct InboxRegistration {
     exchange: Arc<Exchange>,
-    keys: Vec<(AttemptId, StageId)>,
+    keys: Vec<(AttemptId, Reader)>,
 }
 
 impl Drop for InboxRegistration {
@@ -93,38 +91,57 @@ impl Drop for InboxRegistration {
 }
 
 impl Exchange {
+    /// A task gets one for each name among its pipelined inputs, and one for those that have none.
     pub fn open_inboxes(
         self: &Arc<Self>,
         plan: &Plan,
         layout: &GangLayout,
-    ) -> (Arc<InboxRegistration>, BTreeMap<TaskId, Inbox>) {
-        let (mut keys, mut all) = (Vec::new(), BTreeMap::new());
+    ) -> (Arc<InboxRegistration>, BTreeMap<TaskId, Vec<Inbox>>) {
+        let (mut keys, mut all) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for &(stage, ref executors) in &layout.stages {
-            let pipelined = plan[stage].from.iter().filter(|edge| layout.executors_of(edge.writer).is_some());
-            let writers: usize = pipelined.map(|edge| edge.peers(0, plan[edge.writer].tasks).len()).sum();
-            if writers == 0 {
-                continue;
+            let mut by_name = BTreeMap::<_, Vec<_>>::new();
+            for (position, edge) in
+                (0..).zip(&plan[stage].from).filter(|(_, edge)| layout.executors_of(edge.writer).is_some())
+            {
+                by_name.entry(&edge.name).or_default().push((position, edge));
             }
-            let mut inboxes = BTreeMap::new();
-            for (index, _) in (0..).zip(executors).filter(|&(_, &executor)| executor == self.id()) {
-                let (sender, parcels) = mpsc::channel(DEPTH);
-                let disk = self.store(layout.job).disk.clone();
-                inboxes.insert(index, sender);
-                all.insert(
-                    TaskId { stage, index },
-                    Inbox { parcels, writers, owner: None, spill: None, disk },
-                );
+            for (name, edges) in by_name {
+                let writers =
+                    edges.iter().map(|(_, edge)| edge.peers(0, plan[edge.writer].tasks).len()).sum();
+                let mut inboxes = BTreeMap::new();
+                for (index, _) in (0..).zip(executors).filter(|&(_, &executor)| executor == self.id()) {
+                    let ((sender, parcels), disk) =
+                        (mpsc::channel(DEPTH), self.store(layout.job).disk.clone());
+                    inboxes.insert(index, sender);
+                    all.entry(TaskId { stage, index }).or_default().push(Inbox {
+                        name: name.clone(),
+                        parcels,
+                        writers,
+                        owner: None,
+                        spill: None,
+                        disk,
+                    });
+                }
+                let inboxes = Arc::new(inboxes);
+                for (position, edge) in edges {
+                    let key = (layout.attempt, Reader { stage, edge: position });
+                    self.readers.insert(
+                        key,
+                        Readers { inboxes: inboxes.clone(), forward: edge.partition == Partition::Forward },
+                    );
+                    keys.push(key);
+                }
             }
-            let forward = plan[stage].from.iter().map(|edge| edge.partition == Partition::Forward).collect();
-            self.readers.insert((layout.attempt, stage), Readers { inboxes: Arc::new(inboxes), forward });
-            keys.push((layout.attempt, stage));
         }
         (Arc::new(InboxRegistration { exchange: self.clone(), keys }), all)
     }
 
     /// A gang that is not known here has no reader left here.
     pub(super) fn recipients(&self, channel: Channel) -> Recipients {
-        let readers = self.readers.get(&(AttemptId(channel.attempt), StageId(channel.reader_stage)));
+        let readers = self.readers.get(&(
+            AttemptId(channel.attempt),
+            Reader { stage: StageId(channel.reader_stage), edge: channel.edge },
+        ));
         Recipients {
             readers: readers.map(|readers| readers.clone()).unwrap_or_default(),
             source: (channel.edge, channel.writer),
@@ -137,6 +154,7 @@ impl Exchange {
 /// While one writer is in the middle of a long record, the others go to disk. Making them wait could
 /// deadlock, since the rest of that record may depend on them.
 pub struct Inbox {
+    pub name: Option<String>,
     parcels: mpsc::Receiver<Parcel>,
     /// How many have not sent their end.
     writers: usize,
@@ -154,7 +172,7 @@ struct Spill {
 
 impl Inbox {
     /// `None` only once every writer has succeeded. After a writer's failure this never returns.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, Outcome> {
+    pub async fn next(&mut self) -> Result<Option<(Source, Bytes)>, Outcome> {
         loop {
             if let Some(data) = self.next_spilled().await.map_err(disk_failure)? {
                 return Ok(Some(data));
@@ -169,7 +187,7 @@ impl Inbox {
                     if self.owner.is_none_or(|owner| owner == source) =>
                 {
                     self.owner = partial.then_some(source);
-                    return Ok(Some(data));
+                    return Ok(Some((source, data)));
                 }
                 Some(Parcel::Data { source, data, partial }) => {
                     let fresh =
@@ -182,7 +200,7 @@ impl Inbox {
         }
     }
 
-    async fn next_spilled(&mut self) -> std::io::Result<Option<Bytes>> {
+    async fn next_spilled(&mut self) -> std::io::Result<Option<(Source, Bytes)>> {
         let Some(spill) = &mut self.spill else { return Ok(None) };
         let Some(source) = self.owner.or(spill.queues.keys().next().copied()) else { return Ok(None) };
         let Some((range, partial)) = spill.queues.get_mut(&source).and_then(VecDeque::pop_front) else {
@@ -194,6 +212,6 @@ impl Inbox {
         }
         self.spill.take_if(|spill| spill.queues.is_empty());
         self.owner = partial.then_some(source);
-        Ok(Some(data))
+        Ok(Some((source, data)))
     }
 }

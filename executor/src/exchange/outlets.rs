@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use gangway_common::plan::Plan;
-use gangway_common::protocol::{GangLayout, Outcome};
+use gangway_common::protocol::{Failure, GangLayout, Outcome};
 use gangway_common::{ExecutorId, TaskAttempt};
 use gangway_proto::executor::{Channel, Delivery, Piece};
 
@@ -75,7 +75,7 @@ impl Outlets {
         for (router, sink) in &mut self.outlets {
             if sink.is_wanted().await? {
                 wanted = true;
-                router.push(Some(chunk.clone()));
+                router.push(Some(chunk.clone())).map_err(bad_record)?;
                 sink.drain(router, &mut self.stored).await?;
             }
         }
@@ -86,7 +86,7 @@ impl Outlets {
     pub async fn finish(mut self: Box<Self>) -> Result<(), Outcome> {
         let mut materialized = false;
         for (router, sink) in &mut self.outlets {
-            router.push(None);
+            router.push(None).map_err(bad_record)?;
             sink.drain(router, &mut self.stored).await?;
         }
         let mut all_links = Vec::new();
@@ -109,6 +109,10 @@ impl Outlets {
         }
         Ok(())
     }
+}
+
+fn bad_record(cause: String) -> Outcome {
+    Outcome::Failed(Failure::Other(format!("in its output, {cause}")))
 }
 
 impl Sink {

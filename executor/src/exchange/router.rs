@@ -1,37 +1,40 @@
 //! Decides which reader gets each record. It gives the same answers in both modes, and on a rerun.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
-use gangway_common::plan::{Edge, Partition};
+use bytes::Bytes;
+use gangway_common::plan::{Edge, Format, Records};
 use gangway_proto::executor::Piece;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::buckets::{Buckets, Rule};
 use super::files::{Disk, ScratchFile};
 use super::framer::{Frame, Framer};
+use crate::records::{Columns, Key, Splitter, announce};
 
 const REPLAY_BYTES: u64 = 256 << 10;
+/// Roughly the most that is passed on at once.
+const BATCH_BYTES: usize = 4 << 20;
 
 pub struct Router {
+    format: Format,
+    /// Records that need not be understood pass through this, and may be of any length.
     framer: Framer,
-    delimiter: Option<u8>,
-    rule: Rule,
+    parser: Option<Box<Parser>>,
+    buckets: Buckets,
     disk: Arc<Disk>,
     /// What is framed and not yet routed, last first.
     frames: Vec<Frame>,
-    /// Records on their way to each reader, and the readers that have some.
-    buckets: Vec<Vec<u8>>,
-    filled: Vec<u32>,
+    routed: VecDeque<Piece>,
     long: Option<Box<LongRecord>>,
 }
 
-enum Rule {
-    /// Every reader that this writer meets gets everything.
-    All,
-    Hash,
-    /// The next record's reader.
-    Spread(u32),
+struct Parser {
+    splitter: Splitter,
+    key: Option<Key>,
+    awaits_header: bool,
 }
 
 /// A long record waits on disk until its hash, and so its reader, is known.
@@ -43,47 +46,60 @@ struct LongRecord {
 }
 
 impl Router {
-    pub fn new(edge: Edge, writer: u32, readers: u32, disk: Arc<Disk>) -> Self {
-        let rule = match edge.partition {
-            Partition::Hash if readers > 1 => Rule::Hash,
-            Partition::Spread if readers > 1 => Rule::Spread(writer % readers),
-            _ => Rule::All,
-        };
-        let buckets = vec![Vec::new(); if matches!(rule, Rule::All) { 1 } else { readers as usize }];
-        let delimiter = edge.records.delimiter();
+    pub fn new(edge: &Edge, writer: u32, readers: u32, disk: Arc<Disk>) -> Self {
+        let format = edge.format();
+        let key = edge.key.as_ref().map(|name| Key::new(name, format));
+        let parses = key.is_some() || matches!(edge.records, Records::Csv | Records::Jsonl);
+        let parser =
+            Parser { splitter: Splitter::new(format), key, awaits_header: edge.records == Records::Csv };
         Router {
-            framer: Framer::new(delimiter),
-            delimiter,
-            rule,
+            format,
+            framer: Framer::new(edge.records.delimiter()),
+            parser: parses.then(|| Box::new(parser)),
+            buckets: Buckets::new(edge, writer, readers),
             disk,
             frames: Vec::new(),
-            buckets,
-            filled: Vec::new(),
+            routed: VecDeque::new(),
             long: None,
         }
     }
 
     pub fn partitions(&self) -> u32 {
-        self.buckets.len() as u32
+        self.buckets.count()
     }
 
     /// Takes the next chunk of stdout, or `None` at its end. Call [`Self::next_pieces`] until it is empty.
-    pub fn push(&mut self, chunk: Option<Bytes>) {
+    pub fn push(&mut self, chunk: Option<Bytes>) -> Result<(), String> {
+        if let Some(parser) = &mut self.parser {
+            return parser.sort(chunk.as_deref(), self.format, &mut self.buckets);
+        }
         self.frames = match chunk {
             Some(chunk) => self.framer.push(chunk),
             None => self.framer.finish().into_iter().collect(),
         };
         self.frames.reverse();
+        Ok(())
     }
 
     pub async fn next_pieces(&mut self) -> io::Result<Vec<Piece>> {
+        if self.routed.is_empty() {
+            self.routed = self.route().await?.into();
+        }
+        let (mut batch, mut bytes) = (0, 0);
+        while let Some(piece) = self.routed.get(batch).filter(|_| bytes < BATCH_BYTES) {
+            (batch, bytes) = (batch + 1, bytes + piece.data.len());
+        }
+        Ok(self.routed.drain(..batch).collect())
+    }
+
+    async fn route(&mut self) -> io::Result<Vec<Piece>> {
         let mut pieces = Vec::new();
         loop {
             if let Some(piece) = self.replay().await? {
                 pieces.push(piece);
                 return Ok(pieces);
             }
-            match (self.frames.pop(), &self.rule) {
+            match (self.frames.pop(), self.buckets.rule) {
                 (None, _) => break,
                 (Some(Frame::Whole(data)), Rule::All) => {
                     pieces.push(Piece { reader: None, data, partial: false })
@@ -92,54 +108,31 @@ impl Router {
                     pieces.push(Piece { reader: None, data, partial: !last })
                 }
                 (Some(Frame::Whole(records)), _) => self.sort(&records),
-                (Some(Frame::Part { data, last }), &Rule::Spread(reader)) => {
-                    self.empty_buckets(&mut pieces);
+                (Some(Frame::Part { data, last }), Rule::Spread) => {
+                    self.buckets.empty_into(&mut pieces);
+                    let reader = if last { self.buckets.choose(|| 0) } else { self.buckets.turn };
                     pieces.push(Piece { reader: Some(reader), data, partial: !last });
-                    self.rule = Rule::Spread((reader + u32::from(last)) % self.partitions());
                 }
                 (Some(Frame::Part { data, last }), Rule::Hash) => {
-                    self.empty_buckets(&mut pieces);
+                    self.buckets.empty_into(&mut pieces);
                     self.hold(data, last).await?;
                 }
             }
         }
-        self.empty_buckets(&mut pieces);
+        self.buckets.empty_into(&mut pieces);
         Ok(pieces)
     }
 
     fn sort(&mut self, records: &[u8]) {
-        let (readers, mut start) = (self.partitions(), 0);
-        for end in memchr::memchr_iter(self.delimiter.unwrap_or_default(), records) {
-            let reader = match &mut self.rule {
-                Rule::Spread(next) => {
-                    std::mem::replace(next, if *next + 1 == readers { 0 } else { *next + 1 })
-                }
-                _ => reader_of(xxh3_64(&records[start..end]), readers),
-            };
-            let bucket = &mut self.buckets[reader as usize];
-            if bucket.is_empty() {
-                self.filled.push(reader);
-            }
-            bucket.extend_from_slice(&records[start..=end]);
+        let mut start = 0;
+        for end in memchr::memchr_iter(self.format.records.delimiter().unwrap_or_default(), records) {
+            let reader = self.buckets.choose(|| xxh3_64(&records[start..end]));
+            self.buckets.of(reader).extend_from_slice(&records[start..=end]);
             start = end + 1;
         }
     }
 
-    fn empty_buckets(&mut self, pieces: &mut Vec<Piece>) {
-        let total = self.filled.iter().map(|&reader| self.buckets[reader as usize].len()).sum();
-        let (mut shared, fair_share) = (BytesMut::with_capacity(total), total / self.buckets.len());
-        for reader in self.filled.drain(..) {
-            let bucket = &mut self.buckets[reader as usize];
-            shared.extend_from_slice(bucket);
-            bucket.clear();
-            // Or sorted input would leave every bucket as large as a whole chunk.
-            bucket.shrink_to(4 * fair_share);
-            pieces.push(Piece { reader: Some(reader), data: shared.split().freeze(), partial: false });
-        }
-    }
-
     async fn hold(&mut self, data: Bytes, last: bool) -> io::Result<()> {
-        let readers = self.partitions();
         let fresh = || {
             Box::new(LongRecord {
                 file: ScratchFile::new(self.disk.clone()),
@@ -148,8 +141,8 @@ impl Router {
             })
         };
         let long = self.long.get_or_insert_with(fresh);
-        long.hash.update(&data[..data.len() - usize::from(last && self.delimiter.is_some())]);
-        long.replay = last.then(|| (reader_of(long.hash.digest(), readers), 0));
+        long.hash.update(&data[..data.len() - usize::from(last && self.format.records != Records::Bytes)]);
+        long.replay = last.then(|| (self.buckets.choose(|| long.hash.digest()), 0));
         long.file.append(data).await.map(drop)
     }
 
@@ -165,6 +158,22 @@ impl Router {
     }
 }
 
-fn reader_of(hash: u64, readers: u32) -> u32 {
-    ((u128::from(hash) * u128::from(readers)) >> 64) as u32
+impl Parser {
+    fn sort(&mut self, chunk: Option<&[u8]>, format: Format, buckets: &mut Buckets) -> Result<(), String> {
+        self.splitter.push(chunk, |record, _| {
+            if std::mem::take(&mut self.awaits_header) {
+                let (columns, announced) = (Columns::of(record, format.separator)?, announce(record));
+                (0..buckets.count()).for_each(|reader| buckets.of(reader).extend_from_slice(&announced));
+                return self.key.as_mut().map_or(Ok(()), |key| key.learn(&columns));
+            }
+            let reader = match self.key.as_mut().map(|key| key.hash(record)).transpose()? {
+                Some(None) => return Ok(()),
+                hash => buckets.choose(|| hash.flatten().unwrap_or_else(|| xxh3_64(record))),
+            };
+            let bucket = buckets.of(reader);
+            bucket.extend_from_slice(record);
+            bucket.extend(format.records.delimiter());
+            Ok(())
+        })
+    }
 }

@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId};
 use gangway_proto::access::Access;
 use gangway_proto::executor::exchange_server::{self, ExchangeServer};
-use gangway_proto::executor::{Delivery, FetchRequest, Fetched, Pushed};
+use gangway_proto::executor::{Arrival, Delivery, Entries, FetchRequest, Fetched, Pushed};
 use gangway_proto::transport::{self, RequireToken};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::interceptor::InterceptedService;
@@ -95,6 +95,10 @@ impl exchange_server::Exchange for Exchange {
             () = recipients.finished() => {}
         }
         Ok(Response::new(Pushed {}))
+    }
+
+    async fn meet(&self, request: Request<Arrival>) -> Result<Response<Entries>, Status> {
+        self.receive(request.into_inner()).await.map(Response::new)
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FetchStream>, Status> {

@@ -19,7 +19,7 @@ pub fn write(file: impl AsFd, until: Duration) -> io::Result<()> {
     Ok(rustix::io::pwrite(file, &millis.to_le_bytes(), 0).map(drop)?)
 }
 
-pub(super) fn read(file: impl AsFd) -> io::Result<Duration> {
+pub fn read(file: impl AsFd) -> io::Result<Duration> {
     let mut millis = [0; 8];
     rustix::io::pread(file, &mut millis, 0)?;
     Ok(Duration::from_millis(u64::from_le_bytes(millis)))

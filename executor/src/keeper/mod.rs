@@ -4,12 +4,16 @@
 //! pause or end the whole tree with no privilege, and it does end it when the executor dies. Keepers are
 //! reused, so a task costs one `posix_spawn`, made in parallel with others and off the event loop.
 
+mod cgroup;
 pub(crate) mod lease;
+mod meter;
 mod pool;
 mod process;
+mod spawn;
 mod tree;
 mod wire;
 
+pub(crate) use cgroup::Delegated;
 pub(crate) use pool::{Keeper, Pool};
 pub(crate) use tree::memory_below;
 pub(crate) use wire::{Command, End, Exit, Spawn};

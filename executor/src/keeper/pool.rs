@@ -69,7 +69,13 @@ pub struct Keeper {
 impl Keeper {
     fn start(lock: &File) -> io::Result<Keeper> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let process = tokio::process::Command::new("/proc/self/exe")
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        for (name, _) in std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(crate::secrets::PREFIX.as_bytes()))
+        {
+            command.env_remove(name);
+        }
+        let process = command
             .arg0(PROGRAM)
             .args(OPEN_FILES.get().copied().flatten().map(|limit| limit.to_string()))
             .env_remove("GANGWAY_ACCESS")

@@ -4,9 +4,7 @@ use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -15,6 +13,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, setrlimit};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::cgroup::Limit;
+use super::meter::Meter;
+use super::spawn::{self, Files};
 use super::wire::{self, Command, End, Exit, Spawn};
 use super::{lease, tree};
 
@@ -35,7 +36,8 @@ pub fn run() -> io::Result<()> {
     for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, wake.try_clone()?)?;
     }
-    let mut link = Link { executor: io::stdin().as_fd().try_clone_to_owned()?.into(), signals, input: None };
+    let mut link =
+        Link { executor: io::stdin().as_fd().try_clone_to_owned()?.into(), signals, inputs: Vec::new() };
     loop {
         let (Command::Spawn(spawn), files) = link.receive()? else { continue };
         match Task::supervise(&mut link, spawn, files) {
@@ -59,8 +61,8 @@ fn kill_all() {
 struct Link {
     executor: UnixStream,
     signals: UnixStream,
-    /// The writing end of the task's stdin. It must outlive the task if the executor dies.
-    input: Option<OwnedFd>,
+    /// The writing ends of the task's inputs. They must outlive the task if the executor dies.
+    inputs: Vec<Option<OwnedFd>>,
 }
 
 impl Link {
@@ -96,7 +98,9 @@ impl Link {
             _ = self.signals.read(&mut [0; 256])?;
         }
         let command = command.then(|| self.receive()).transpose()?.map(|(command, _)| command);
-        self.input.take_if(|_| matches!(command, Some(Command::CloseInput)));
+        if let Some(Command::CloseInput(input)) = command {
+            self.inputs.get_mut(input).map(Option::take);
+        }
         Ok(command)
     }
 }
@@ -114,13 +118,14 @@ struct Task {
     terminate_at: Option<Duration>,
     kill_at: Option<Duration>,
     strays: usize,
+    meter: Meter,
+    limit: Option<Limit>,
 }
 
 impl Task {
     fn supervise(link: &mut Link, spawn: Spawn, files: Vec<OwnedFd>) -> io::Result<Exit> {
-        let mut files = files.into_iter();
-        let (output, stdin) = ([files.next(), files.next()], files.next());
-        link.input = files.next();
+        let (mut files, writers) = Files::sort(&spawn, files);
+        link.inputs = writers;
         let mut task = Task {
             spawn,
             leader: None,
@@ -132,13 +137,18 @@ impl Task {
             terminate_at: None,
             kill_at: None,
             strays: 0,
+            meter: Meter::default(),
+            limit: None,
         };
         // An order that was long on its way can be for a task that already runs elsewhere.
         while task.end.is_none() && task.lease_has_lapsed(lease::now())? {
             task.obey(link.wait(Some(RECHECK))?);
         }
         if task.end.is_none() {
-            task.start(stdin, output);
+            match spawn::start(&task.spawn, &mut files) {
+                Ok((leader, limit)) => (task.leader, task.limit) = (Some(leader), limit),
+                Err(cause) => task.end = Some(End::NotStarted(cause)),
+            }
         }
         let mut now = lease::now();
         while task.leader.is_some() || task.reap(now)? {
@@ -153,30 +163,13 @@ impl Task {
             }
             task.obey(command);
         }
-        link.input = None;
-        Ok(Exit { end: task.end.unwrap_or(End::Stopped), ran: task.ran, strays: task.strays })
+        link.inputs.clear();
+        let end = if task.is_out_of_memory() { End::OutOfMemory } else { task.end.unwrap_or(End::Stopped) };
+        Ok(Exit { end, ran: task.ran, strays: task.strays, usage: task.meter.usage })
     }
 
-    fn start(&mut self, stdin: Option<OwnedFd>, [stdout, stderr]: [Option<OwnedFd>; 2]) {
-        let Spawn { arguments, env, workdir, .. } = &self.spawn;
-        let stdio = |file: Option<OwnedFd>| file.map_or_else(Stdio::null, Stdio::from);
-        let mut command = std::process::Command::new(&arguments[0]);
-        command.args(&arguments[1..]).envs(env.iter().map(|(name, value)| (name, value))).process_group(0);
-        command.stdin(stdio(stdin)).stdout(stdio(stdout)).stderr(stdio(stderr));
-        if !workdir.is_empty() {
-            command.current_dir(workdir);
-        }
-        let cause = match command.spawn() {
-            Ok(child) => return self.leader = Some(Pid::from_child(&child)),
-            Err(_) if !workdir.is_empty() && !Path::new(workdir).is_dir() => {
-                format!("this executor has no folder {workdir}; set `workdir` to one that every executor has")
-            }
-            Err(error) if error.raw_os_error() == Some(Errno::NOEXEC.raw_os_error()) => {
-                format!("cannot run `{:.200}`: a script needs a first line such as #!/bin/sh", arguments[0])
-            }
-            Err(error) => format!("cannot run `{:.200}`: {error}", arguments[0]),
-        };
-        self.end = Some(End::NotStarted(cause));
+    fn is_out_of_memory(&self) -> bool {
+        self.limit.as_ref().is_some_and(Limit::has_killed)
     }
 
     fn obey(&mut self, command: Option<Command>) {
@@ -184,7 +177,7 @@ impl Task {
             Some(Command::Stop) => self.terminate(End::Stopped),
             Some(Command::Pause) => self.paused = true,
             Some(Command::Resume) => self.paused = false,
-            Some(Command::Spawn(_) | Command::CloseInput) | None => {}
+            Some(Command::Spawn(_) | Command::CloseInput(_)) | None => {}
         }
     }
 
@@ -196,12 +189,11 @@ impl Task {
     /// Returns whether any process is left.
     fn reap(&mut self, now: Duration) -> io::Result<bool> {
         loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
+            match self.meter.reap().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO)) {
                 Ok(Some((pid, status))) if self.leader == Some(pid) => {
                     self.leader = None;
                     self.terminate_at.get_or_insert(now + LINGER);
-                    let end =
-                        status.exit_status().map(End::Code).or(status.terminating_signal().map(End::Signal));
+                    let end = status.code().map(End::Code).or(status.signal().map(End::Signal));
                     self.end = self.end.take().or(end);
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
@@ -226,6 +218,11 @@ impl Task {
         if time_left == Some(Duration::ZERO) {
             self.terminate(End::TimeLimit);
         }
+        let (sampled, next_sample) = self.meter.sample(now);
+        // The kernel may have killed only one process, for which the others would wait.
+        if sampled && self.is_out_of_memory() {
+            self.terminate(End::OutOfMemory);
+        }
         if self.kill_at.is_none() && self.terminate_at.is_some_and(|at| at <= now) {
             let ended = tree::signal(self.leader, Signal::TERM);
             self.strays = if self.leader.is_none() { ended } else { 0 };
@@ -243,6 +240,7 @@ impl Task {
             _ => {}
         }
         let waits = [
+            (!frozen).then_some(next_sample),
             time_left.filter(|_| !frozen && self.end.is_none()),
             self.kill_at.or(self.terminate_at).map(|at| at.saturating_sub(now)),
             self.spawn.fenced.then(|| if lapsed { RECHECK } else { self.lease - now }),

@@ -5,27 +5,35 @@
 use std::io;
 use std::time::Duration;
 
+use gangway_common::limits;
+use gangway_common::protocol::Usage;
 use serde::{Deserialize, Serialize};
+
+use super::Delegated;
 
 #[derive(Serialize, Deserialize)]
 pub enum Command {
-    /// Comes with the task's stdout and stderr, and then both ends of its stdin if it has one.
+    /// Comes with the task's stdout and stderr, both ends of each of its inputs, and a gang
+    /// member's PMI socket.
     Spawn(Spawn),
-    /// The keeper holds the writing end of stdin until this, so that a task never takes the executor's
+    /// The keeper holds the writing end of each input until this, so that a task never takes the executor's
     /// death for the end of its input.
-    CloseInput,
+    CloseInput(usize),
     Stop,
     Pause,
     Resume,
 }
 
-pub const MOST_FILES: usize = 4;
+pub const MOST_FILES: usize = 3 + 2 * (1 + limits::NAMED_INPUTS);
 
 #[derive(Serialize, Deserialize)]
 pub struct Spawn {
     pub arguments: Vec<String>,
     pub env: Vec<(String, String)>,
     pub workdir: String,
+    /// For each pipe that it reads, the variable that gets its path, or none for stdin.
+    pub inputs: Vec<Option<String>>,
+    pub memory: Option<(Delegated, u64)>,
     pub time_limit: Option<Duration>,
     pub kill_grace: Duration,
     /// Whether the task is stopped while the lease has run out.
@@ -39,6 +47,7 @@ pub struct Exit {
     pub ran: Duration,
     /// How many processes outlived the command and were ended.
     pub strays: usize,
+    pub usage: Usage,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +57,7 @@ pub enum End {
     /// It was told to stop before it ended by itself.
     Stopped,
     TimeLimit,
+    OutOfMemory,
     NotStarted(String),
 }
 

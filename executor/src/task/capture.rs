@@ -1,4 +1,4 @@
-//! Where a task's stdout and stderr go: to its readers, or to the scheduler.
+//! Where a task's stdout and stderr go: to its readers, to its `output`, or to the scheduler.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,9 +9,11 @@ use gangway_common::protocol::{Outcome, Output, Stream};
 use tokio::sync::Notify;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Task;
 use super::pipes::Chunks;
+use super::{Task, failed};
 use crate::exchange::Outlets;
+use crate::keeper::lease;
+use crate::output::Part;
 
 /// An attempt's log keeps this much of its start, and this much of its end.
 const LOG_HEAD_BYTES: usize = 8 << 20;
@@ -20,29 +22,69 @@ const LOG_TAIL_BYTES: usize = 1 << 20;
 const UNREAD_TIME: Duration = Duration::from_millis(250);
 const UNREAD_BYTES: usize = 4 << 20;
 
+/// All of a task's stdout, which counts for nothing until it is published.
+pub(super) struct Written {
+    digest: u64,
+    outlets: Option<Box<Outlets>>,
+    part: Option<Part>,
+}
+
 impl Task {
-    /// Passes stdout on until its end. Returns its digest, and the outlets that wait for the task's success.
-    pub(super) async fn read_stdout(
-        &self,
-        mut stdout: Chunks,
-        unread: &Notify,
-    ) -> Result<(u64, Option<Box<Outlets>>), Outcome> {
+    /// Passes stdout on until its end.
+    pub(super) async fn read_stdout(&self, mut stdout: Chunks, unread: &Notify) -> Result<Written, Outcome> {
         let broken = |error| Outcome::Interrupted(format!("cannot read its output: {error}"));
-        let layout = self.member.as_ref().map(|member| &*member.layout);
+        let (stage, layout) = (self.stage(), self.member.as_ref().map(|member| &*member.layout));
         let open = || Outlets::open(&self.worker.exchange, &self.program.plan, self.id, layout).map(Box::new);
-        let mut outlets = (!self.stage().is_final()).then(open).transpose()?;
+        let mut outlets = (!stage.readers.is_empty()).then(open).transpose()?;
+        let mut part = match &stage.output {
+            Some(output) => Some(
+                Box::pin(Part::create(stage, output, self.id.task.index))
+                    .await
+                    .map_err(|error| self.unwritable(error))?,
+            ),
+            None => None,
+        };
         let mut digest = Box::new(Xxh3Default::new());
         while let Some(chunk) = stdout.next().await.map_err(broken)? {
             digest.update(&chunk);
-            let Some(outlets) = &mut outlets else {
+            if let Some(part) = &mut part {
+                Box::pin(part.write(chunk.clone())).await.map_err(|error| self.unwritable(error))?;
+            }
+            if stage.is_final() {
                 self.report(Stream::Stdout, chunk).await;
-                continue;
-            };
-            if !Box::pin(outlets.write(chunk)).await? {
+            } else if let Some(outlets) = &mut outlets
+                && !Box::pin(outlets.write(chunk)).await?
+                && part.is_none()
+            {
                 Box::pin(discard(&mut stdout, unread)).await;
             }
         }
-        Ok((digest.digest(), outlets))
+        Ok(Written { digest: digest.digest(), outlets, part })
+    }
+
+    /// To be called only once the task has succeeded.
+    pub(super) async fn publish(
+        &self,
+        Written { digest, outlets, part }: Written,
+    ) -> Result<Outcome, Outcome> {
+        if let Some(outlets) = outlets {
+            Box::pin(outlets.finish()).await?;
+        }
+        // Once the lease has run out, another attempt may have put its own file there.
+        let has_lease = async {
+            while lease::read(&self.worker.work_dir.lock).is_ok_and(|until| until <= lease::now()) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        if let Some(part) = part {
+            Box::pin(part.finish(has_lease)).await.map_err(|error| self.unwritable(error))?;
+        }
+        Ok(Outcome::Succeeded { digest })
+    }
+
+    fn unwritable(&self, error: std::io::Error) -> Outcome {
+        let folder = self.stage().output.as_ref().map_or("", |output| &output.folder);
+        failed(format!("cannot write to its `output` {folder}: {error}"))
     }
 
     pub(super) async fn read_stderr(&self, mut stderr: Chunks) {

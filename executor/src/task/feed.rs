@@ -1,19 +1,28 @@
-//! Feeds a task's stdin: its cut of `input`, then materialized edges in order, then pipelined ones.
+//! Feeds a task's inputs. Stdin gets its cut of `input`, then materialized edges in order, then pipelined ones.
 
-use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
 
-use gangway_common::plan::Partition;
-use gangway_common::protocol::{Failure, Outcome};
+use bytes::Bytes;
+use gangway_common::plan::{Edge, Partition, Records};
+use gangway_common::protocol::Outcome;
+use gangway_common::questions::{InputFile, Origin};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
-use super::Task;
-use crate::exchange::{Fetch, Inbox};
-use crate::input::{Cut, path_of};
+use super::spool::{self, Hunger};
+use super::{Task, failed};
+use crate::exchange::{Fetch, Inbox, ScratchFile, Source, disk_failure};
+use crate::input::{self, Cut};
+use crate::off_loop;
+use crate::records::{Headers, announce};
+
+/// Stands for the files of `input`, among the sources of CSV headers.
+const FILES: Source = (u32::MAX, 0);
 
 /// Why feeding stopped short.
-enum Short {
-    /// The task has closed its stdin, which it is free to do.
+pub(super) enum Short {
+    /// The task has closed its input, which it is free to do.
     Closed,
     Fault(Outcome),
 }
@@ -24,88 +33,155 @@ impl From<Outcome> for Short {
     }
 }
 
-struct Stdin(Sender);
+enum Sink {
+    Pipe(Sender),
+    File(ScratchFile),
+}
 
-impl Stdin {
-    async fn write(&mut self, bytes: &[u8]) -> Result<(), Short> {
-        self.0.write_all(bytes).await.map_err(|_| Short::Closed)
+/// One input of a task.
+pub(super) struct Port<'a> {
+    task: &'a Task,
+    sink: Sink,
+    headers: Headers,
+}
+
+impl Port<'_> {
+    pub async fn write(&mut self, source: Source, mut data: Bytes) -> Result<(), Short> {
+        let stage = self.task.stage();
+        let format = stage.from.get(source.0 as usize).map_or(stage.format(), Edge::format);
+        if format.records == Records::Csv {
+            data = self
+                .headers
+                .pass(source, data, format.separator)
+                .map_err(|cause| failed(format!("in its input, {cause}")))?;
+        }
+        match &mut self.sink {
+            Sink::Pipe(pipe) => pipe.write_all(&data).await.map_err(|_| Short::Closed),
+            Sink::File(file) => Ok(file.append(data).await.map(drop).map_err(disk_failure)?),
+        }
     }
+}
+
+fn unless_closed(fed: Result<(), Short>) -> Result<(), Outcome> {
+    match fed {
+        Ok(()) | Err(Short::Closed) => Ok(()),
+        Err(Short::Fault(outcome)) => Err(outcome),
+    }
+}
+
+pub(super) fn variable_for(name: &str) -> String {
+    format!("GANGWAY_INPUT_{name}")
 }
 
 impl Task {
     /// Succeeds only when the input is complete or unwanted. The task sees its end only after that.
-    pub(super) async fn feed(&self, stdin: Sender, inbox: Option<Inbox>) -> Result<(), Outcome> {
-        let mut stdin = Stdin(stdin);
+    ///
+    /// `hunger` is for a task that has several pipelined inputs.
+    pub(super) async fn feed(
+        &self,
+        is_stdin: bool,
+        pipe: Sender,
+        inbox: Option<Inbox>,
+        hunger: Option<&Hunger>,
+    ) -> Result<(), Outcome> {
+        let mut port = Port { task: self, sink: Sink::Pipe(pipe), headers: Headers::default() };
         let feed = async {
-            self.feed_files(&mut stdin).await?;
-            self.feed_materialized(&mut stdin).await?;
+            if is_stdin {
+                self.feed_files(&mut port).await?;
+                for (position, edge) in self.materialized().filter(|(_, edge)| edge.name.is_none()) {
+                    self.feed_materialized(&mut port, position, edge).await?;
+                }
+            }
             let Some(mut inbox) = inbox else { return Ok(()) };
-            while let Some(bytes) = inbox.next().await? {
-                stdin.write(&bytes).await?;
+            if let Some(hunger) = hunger {
+                return spool::pass_on(self, inbox, &mut port, hunger).await;
+            }
+            while let Some((source, data)) = inbox.next().await? {
+                port.write(source, data).await?;
             }
             Ok(())
         };
-        match feed.await {
-            Ok(()) | Err(Short::Closed) => Ok(()),
-            Err(Short::Fault(outcome)) => Err(outcome),
-        }
+        unless_closed(feed.await)
     }
 
-    async fn feed_files(&self, stdin: &mut Stdin) -> Result<(), Short> {
-        let (Some(input), stage) = (&self.input, self.stage()) else { return Ok(()) };
-        for (file, starts) in input.cuts(stage.records, self.id.task.index, stage.tasks) {
-            let unreadable = |error| {
-                Outcome::Failed(Failure::Other(format!("cannot read {}: {error}", path_of(file).display())))
-            };
-            let (expected, records) = (file.clone(), stage.records);
-            let mut cut = off_loop(move || Cut::open(expected, starts, records)).await.map_err(unreadable)?;
-            while let Some((block, rest)) =
-                off_loop(move || Ok(cut.next_block()?.map(|block| (block, cut)))).await.map_err(unreadable)?
-            {
-                cut = rest;
-                stdin.write(&block).await?;
+    /// A materialized input with a name becomes a plain file, which the task can seek in and read twice.
+    pub(super) async fn fetch_named_inputs(&self) -> Result<Vec<(String, ScratchFile)>, Outcome> {
+        let mut files = Vec::new();
+        for (position, edge, name) in
+            self.materialized().filter_map(|(position, edge)| Some((position, edge, edge.name.as_ref()?)))
+        {
+            let mut file = self.worker.exchange.scratch_file(self.id.job);
+            file.append(Bytes::new()).await.map_err(disk_failure)?;
+            let mut port = Port { task: self, sink: Sink::File(file), headers: Headers::default() };
+            unless_closed(Box::pin(self.feed_materialized(&mut port, position, edge)).await)?;
+            if let Sink::File(file) = port.sink {
+                files.push((variable_for(name), file));
             }
+        }
+        Ok(files)
+    }
+
+    fn materialized(&self) -> impl Iterator<Item = (u32, &Edge)> {
+        let in_gang = |edge: &Edge| {
+            self.member.as_ref().is_some_and(|member| member.layout.executors_of(edge.writer).is_some())
+        };
+        (0..).zip(&self.stage().from).filter(move |(_, edge)| !in_gang(edge))
+    }
+
+    async fn feed_files(&self, port: &mut Port<'_>) -> Result<(), Short> {
+        let (Some(laid), stage) = (&self.input, self.stage()) else { return Ok(()) };
+        if !laid.input.header.is_empty() {
+            port.write(FILES, announce(&laid.input.header).into()).await?;
+        }
+        for (file, starts) in laid.cuts(stage.records, self.id.task.index, stage.tasks) {
+            self.feed_cut(port, file, starts).await?;
         }
         Ok(())
     }
 
-    async fn feed_materialized(&self, stdin: &mut Stdin) -> Result<(), Short> {
+    async fn feed_cut(&self, port: &mut Port<'_>, file: &InputFile, starts: Range<u64>) -> Result<(), Short> {
+        let (path, _cached) = match &file.origin {
+            Origin::Path { path, .. } => (PathBuf::from(input::as_path(path)), None),
+            Origin::Artifact(path) => (PathBuf::from(self.workdir()).join(input::as_path(path)), None),
+            Origin::Fetched(source) => {
+                let (_, cached) = self.worker.cache.get(source, false).await.map_err(failed)?;
+                (cached.file(), Some(cached))
+            }
+        };
+        let unreadable = |error| failed(format!("cannot read {}: {error}", input::name_of(&file.origin)));
+        let (expected, format) = (file.clone(), self.stage().format());
+        let mut cut =
+            off_loop(move || Cut::open(&path, expected, starts, format)).await.map_err(unreadable)?;
+        while let Some((block, rest)) =
+            off_loop(move || Ok(cut.next_block()?.map(|block| (block, cut)))).await.map_err(unreadable)?
+        {
+            cut = rest;
+            port.write(FILES, block).await?;
+        }
+        Ok(())
+    }
+
+    async fn feed_materialized(&self, port: &mut Port<'_>, position: u32, edge: &Edge) -> Result<(), Short> {
         let (plan, task) = (&self.program.plan, self.id.task);
-        for edge in &self.stage().from {
-            if self.member.as_ref().is_some_and(|member| member.layout.executors_of(edge.writer).is_some()) {
-                continue;
-            }
-            let forwarded = self.forwarded.iter().find(|(writer, _)| *writer == edge.writer);
-            let listed = self.outputs.iter().find(|(writer, _)| *writer == edge.writer);
-            let locate = |index: u32| {
-                let location =
-                    forwarded.map(|(_, location)| location).or_else(|| listed?.1.get(index as usize));
-                location.map(|&location| (index, location))
-            };
-            let producers =
-                edge.peers(task.index, plan[edge.writer].tasks).map(locate).collect::<Option<Vec<_>>>();
-            let producers =
-                producers.ok_or_else(|| Outcome::Interrupted("it was not told where its input is".into()))?;
-            let outlet =
-                plan[edge.writer].readers.iter().position(|reader| reader.stage == task.stage).unwrap_or(0);
-            let partition =
-                if matches!(edge.partition, Partition::Hash | Partition::Spread) { task.index } else { 0 };
-            let mut fetch = Fetch::new(
-                &self.worker.exchange,
-                self.id.job,
-                edge.writer,
-                outlet as u32,
-                partition,
-                &producers,
-            );
-            while let Some(bytes) = fetch.next().await? {
-                stdin.write(&bytes).await?;
-            }
+        let forwarded = self.forwarded.iter().find(|(writer, _)| *writer == edge.writer);
+        let listed = self.outputs.iter().find(|(writer, _)| *writer == edge.writer);
+        let locate = |index: u32| {
+            let location = forwarded.map(|(_, location)| location).or_else(|| listed?.1.get(index as usize));
+            location.map(|&location| (index, location))
+        };
+        let producers =
+            edge.peers(task.index, plan[edge.writer].tasks).map(locate).collect::<Option<Vec<_>>>();
+        let producers =
+            producers.ok_or_else(|| Outcome::Interrupted("it was not told where its input is".into()))?;
+        let outlet =
+            plan[edge.writer].readers.iter().position(|reader| reader.stage == task.stage).unwrap_or(0);
+        let partition =
+            if matches!(edge.partition, Partition::Hash | Partition::Spread) { task.index } else { 0 };
+        let mut fetch =
+            Fetch::new(&self.worker.exchange, self.id.job, edge.writer, outlet as u32, partition, &producers);
+        while let Some((producer, data)) = fetch.next().await? {
+            port.write((position, producer), data).await?;
         }
         Ok(())
     }
-}
-
-async fn off_loop<T: Send + 'static>(read: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(read).await?
 }

@@ -8,6 +8,7 @@ use gangway_common::plan::Stage;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 /// The size of pipes that carry data between stages. The default would cost four times the wake-ups.
@@ -16,23 +17,35 @@ const FIRST_BUFFER_BYTES: usize = 1 << 10;
 
 /// The executor's ends.
 pub struct Pipes {
-    pub stdin: Option<Sender>,
+    /// Each with its name, or none for stdin.
+    pub inputs: Vec<(Option<String>, Sender)>,
+    pub pmi: Option<UnixStream>,
     pub stdout: Chunks,
     pub stderr: Chunks,
 }
 
 impl Pipes {
     /// Also returns the files for the keeper, in the order that it expects them.
-    pub fn new(stage: &Stage) -> io::Result<(Pipes, Vec<OwnedFd>)> {
+    pub fn new<'a>(
+        stage: &Stage,
+        named: impl Iterator<Item = &'a String>,
+    ) -> io::Result<(Pipes, Vec<OwnedFd>)> {
         let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe(!stage.is_final())?, pipe(false)?);
         let mut theirs = vec![their_stdout, their_stderr];
-        let mut stdin = None;
-        if !stage.input.is_empty() || !stage.from.is_empty() {
-            let (their_stdin, ours) = pipe(true)?;
-            theirs.extend([their_stdin, ours.try_clone()?]);
-            stdin = Some(Sender::from_owned_fd_unchecked(nonblocking(ours)?)?);
+        let has_stdin = !stage.input.is_empty() || stage.from.iter().any(|edge| edge.name.is_none());
+        let mut inputs = Vec::new();
+        for name in has_stdin.then_some(None).into_iter().chain(named.cloned().map(Some)) {
+            let (their_end, ours) = pipe(true)?;
+            theirs.extend([their_end, ours.try_clone()?]);
+            inputs.push((name, Sender::from_owned_fd_unchecked(nonblocking(ours)?)?));
         }
-        Ok((Pipes { stdin, stdout: Chunks::new(stdout)?, stderr: Chunks::new(stderr)? }, theirs))
+        let mut pmi = None;
+        if stage.gang {
+            let (ours, their_end) = std::os::unix::net::UnixStream::pair()?;
+            theirs.push(their_end.into());
+            pmi = Some(UnixStream::from_std(nonblocking(ours.into())?.into())?);
+        }
+        Ok((Pipes { inputs, pmi, stdout: Chunks::new(stdout)?, stderr: Chunks::new(stderr)? }, theirs))
     }
 }
 

@@ -2,21 +2,44 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gangway_common::StageId;
-use gangway_common::plan::{Plan, Run};
+use gangway_common::plan::{Plan, Run, Source};
+use gangway_common::{Digest, GPU, StageId};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::sync::OnceCell;
 
 use super::{Task, script};
+use crate::gpus;
 use crate::keeper::Spawn;
+
+/// Libraries take every core of the machine unless one of these tells them otherwise.
+const THREAD_COUNTS: [&str; 9] = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "JULIA_NUM_THREADS",
+    "GOMAXPROCS",
+];
 
 /// A job's plan, with each stage's command line worked out when it is first needed.
 pub struct Program {
     pub plan: Arc<Plan>,
     arguments: Vec<OnceLock<Vec<String>>>,
+    /// What each URI has been found to hold.
+    pins: Mutex<FxHashMap<Source, Arc<OnceCell<Digest>>>>,
 }
 
 impl Program {
     pub fn new(plan: Arc<Plan>) -> Program {
-        Program { arguments: vec![OnceLock::new(); plan.stages.len()], plan }
+        Program { arguments: vec![OnceLock::new(); plan.stages.len()], plan, pins: Mutex::default() }
+    }
+
+    pub fn pin_of(&self, source: &Source) -> Arc<OnceCell<Digest>> {
+        self.pins.lock().entry(source.clone()).or_default().clone()
     }
 
     fn arguments(&self, stage: StageId) -> &[String] {
@@ -28,8 +51,18 @@ impl Program {
 }
 
 impl Task {
+    pub(super) fn workdir(&self) -> String {
+        let private = self.provisions.folder.as_ref().map(|folder| {
+            folder.root().join(&self.stage().subfolder).components().collect::<std::path::PathBuf>()
+        });
+        private.map_or_else(|| self.stage().workdir.clone(), |path| path.to_string_lossy().into_owned())
+    }
+
     pub(super) fn spawn(&self, ports: &[(StageId, u16)]) -> Spawn {
-        let (stage, task) = (self.stage(), self.id.task);
+        let (stage, task, workdir) = (self.stage(), self.id.task, self.workdir());
+        // A stage's `env` replaces these, and cannot replace `own`.
+        let mut defaults = Vec::from(THREAD_COUNTS.map(|name| (name, stage.resources.vcores.to_string())));
+        defaults.push((gpus::VISIBLE, self.provisions.visible_gpus.clone()));
         let mut own = vec![
             ("GANGWAY_JOB", self.id.job.to_string()),
             ("GANGWAY_STAGE", stage.name.clone()),
@@ -39,27 +72,22 @@ impl Task {
             ("GANGWAY_VCORES", stage.resources.vcores.to_string()),
             ("GANGWAY_EXECUTOR", self.worker.name.clone()),
         ];
-        if stage.workdir.starts_with('/') {
-            own.push(("PWD", stage.workdir.clone()));
+        own.extend(self.item.clone().map(|item| ("GANGWAY_ITEM", item)));
+        own.extend(workdir.starts_with('/').then(|| ("PWD", workdir.clone())));
+        if let Some(ranks) = self.ranks() {
+            let port = ports.iter().find(|(id, _)| *id == task.stage).map_or(0, |&(_, port)| port);
+            own.extend(ranks.variables(task.index, port));
+            defaults.extend(ranks.torchrun_variables(task.index, port, stage.resources.of(GPU)));
         }
-        if let Some(ranks) = self.member.as_ref().and_then(|member| member.ranks.as_ref()) {
-            own.extend(ranks.variables(task.index));
-            own.extend(
-                ports
-                    .iter()
-                    .find(|(id, _)| *id == task.stage)
-                    .map(|(_, port)| ("MASTER_PORT", port.to_string())),
-            );
-        }
+        let owned = |(name, value): (&str, String)| (name.to_owned(), value);
+        let given = stage.env.clone().into_iter().chain(self.provisions.secrets.iter().cloned());
+        let memory = Some(stage.resources.memory).filter(|&bytes| bytes > 0);
         Spawn {
             arguments: self.program.arguments(task.stage).to_vec(),
-            env: stage
-                .env
-                .clone()
-                .into_iter()
-                .chain(own.into_iter().map(|(name, value)| (name.to_owned(), value)))
-                .collect(),
-            workdir: stage.workdir.clone(),
+            env: defaults.into_iter().map(owned).chain(given).chain(own.into_iter().map(owned)).collect(),
+            workdir,
+            inputs: Vec::new(),
+            memory: memory.and_then(|bytes| Some((self.worker.work_dir.cgroup.clone()?, bytes))),
             time_limit: stage.time_limit,
             kill_grace: self.worker.kill_grace,
             fenced: stage.rerun,

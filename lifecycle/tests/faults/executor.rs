@@ -8,7 +8,8 @@ use gangway_common::plan::Plan;
 use gangway_common::protocol::{
     GangLayout, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report,
 };
-use gangway_common::{AttemptId, ExecutorId, JobId, Resources, StageId, TaskAttempt, Time};
+use gangway_common::questions::{Answer, Question};
+use gangway_common::{Amounts, AttemptId, ExecutorId, JobId, StageId, TaskAttempt, Time};
 
 use crate::scheduler::{Down, TIMEOUT, Up};
 
@@ -43,8 +44,8 @@ pub struct Task {
 impl Executor {
     pub fn hello(&mut self, name: usize, now: Time) -> Up {
         (self.sent, self.said_hello) = (None, now);
-        let (name, capacity) = (name.to_string(), Resources::vcores(VCORES));
-        let registration = Registration { home: name.clone(), name, address: String::new(), capacity };
+        let (name, capacity) = (name.to_string(), Amounts::vcores(VCORES));
+        let registration = Registration { home: name.clone(), name, capacity, ..Registration::default() };
         let ended = (self.committed + 1..).zip(&self.reports).filter_map(|(number, (_, held))| {
             Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? })
         });
@@ -92,13 +93,20 @@ impl Executor {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Job { job, plan } => _ = self.plans.insert(job, plan),
-            Order::Peer { .. } | Order::PeerGone(_) | Order::Input { .. } => {}
-            Order::ResolveInput { job, stage } => {
-                self.report(Report::InputResolved { job, stage, files: Ok([].into()) })
+            Order::Peer { .. } | Order::PeerGone(_) | Order::Tell { .. } => {}
+            Order::Ask { job, stage, question } => {
+                let answer = match question {
+                    Question::Artifacts => Answer::Artifacts([].into()),
+                    Question::Items => Answer::Items(vec![String::new(); 2].into()),
+                    Question::Input => Answer::Input(Arc::default()),
+                    Question::Output => Answer::Output,
+                    Question::Manifest => Answer::Manifest,
+                };
+                self.report(Report::Answered { job, stage, answer: Ok(answer) })
             }
             Order::Outputs { job, stage, locations } => _ = self.outputs.insert((job, stage), locations),
             Order::Launch(launch) => self.add(launch.id, launch.number, None, &launch.forwarded),
-            Order::Prepare(layout) => {
+            Order::Prepare { layout, .. } => {
                 let (here, GangLayout { job, attempt, number, .. }) = (self.id, &*layout);
                 for (task, _) in layout.members().filter(|&(_, executor)| Some(executor) == here) {
                     self.add(
@@ -108,7 +116,7 @@ impl Executor {
                         &[],
                     );
                 }
-                self.report(Report::Accepted { job: *job, attempt: *attempt, ports: Vec::new() });
+                self.report(Report::Accepted { attempt: *attempt, ports: Vec::new(), doomed: false });
             }
             Order::Start { attempt, .. } | Order::Resume { attempt } => {
                 self.each(attempt, |task| task.state = HeldState::Running)
@@ -118,10 +126,10 @@ impl Executor {
             Order::Release { job, stage } => {
                 self.files.retain(|id, _| (id.job, id.task.stage) != (job, stage))
             }
-            Order::Forget { job } => {
+            Order::Forget { job } | Order::Shelve { job } => {
                 self.plans.remove(&job);
                 self.outputs.retain(|&(kept, _), _| kept != job);
-                self.files.retain(|id, _| id.job != job);
+                self.files.retain(|id, _| id.job != job || matches!(order, Order::Shelve { .. }));
             }
         }
     }
@@ -161,7 +169,10 @@ impl Executor {
 
     pub fn end(&mut self, id: TaskAttempt, outcome: Outcome) {
         let held = self.tasks.remove(&id).unwrap().held(id);
-        self.reports.push_back((Report::Ended { id, outcome, ran: Duration::from_millis(300) }, Some(held)));
+        self.reports.push_back((
+            Report::Ended { id, outcome, ran: Duration::from_millis(300), usage: None },
+            Some(held),
+        ));
     }
 
     /// Whether the task's processes may be scheduled now.

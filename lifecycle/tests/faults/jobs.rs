@@ -34,13 +34,24 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
                     rng.random_ratio(1, 3)
                 ));
             }
-            let after = if index > 0 && rng.random_ratio(1, 8) { "s0" } else { "null" };
+            let output = format!("output: o{index}");
+            let previous = format!("{{stage: s{}, each: true}}", index - 1);
+            let after = if index > 0 {
+                *["s0", &previous, &previous, "[]", "[]", "[]", "[]"].choose(rng).unwrap()
+            } else {
+                "[]"
+            };
+            let count =
+                *["tasks: 1", "tasks: 2", "tasks: 3", "each: {glob: x}", "tasks: null"].choose(rng).unwrap();
+            let extra =
+                *["max_parallel: 2", &output, "tolerations: [{operator: Exists}]", "env: {}", "env: {}"]
+                    .choose(rng)
+                    .unwrap();
             let input = if from.is_empty() && rng.random() { "data" } else { "null" };
             let (rerun, restartable) = (rng.random_ratio(19, 20), !gentle && rng.random_ratio(1, 6));
             text += &format!(
-                "- {{name: s{index}, run: {run}, tasks: {}, from: [{}], after: {after}, input: {input}, gang: {}, \
+                "- {{name: s{index}, run: {run}, {count}, {extra}, from: [{}], after: {after}, input: {input}, gang: {}, \
                  pausable: {}, restartable: {}, rerun: {rerun}, retries: {}}}\n",
-                rng.random_range(1..=3),
                 from.join(", "),
                 rng.random_ratio(1, 8),
                 rng.random_ratio(1, 3),

@@ -81,6 +81,11 @@ impl World {
             world.scheduler.as_ref().is_some_and(finished) && world.machines.iter().all(empty)
         };
         for _ in 0..HEALING_STEPS {
+            if let Some(Scheduler { cluster, .. }) = &mut self.scheduler
+                && let Some(tainted) = cluster.executor_named("0")
+            {
+                cluster.retaint(tainted, |_| true, Vec::new());
+            }
             if is_idle(&self) {
                 return self.check_results();
             }
@@ -159,6 +164,11 @@ impl World {
                 .insert(cluster.submit(random_plan(&mut self.rng, self.gentle), String::new()).unwrap());
         } else if !self.gentle && self.chance(60) {
             cluster.cancel(id);
+        } else if !self.gentle && self.chance(30) {
+            let (executor, taint) = (cluster.executor_named("0"), "k:NoExecute".parse().unwrap());
+            executor.inspect(|&executor| {
+                cluster.retaint(executor, |_| true, Vec::from_iter(self.chance(2).then_some(taint)))
+            });
         } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
             self.retried.insert(id);
             self.delivered.retain(|&(job, _), _| job != id);
@@ -211,6 +221,13 @@ impl World {
             let active = executor.is_active(id, self.now);
             let task = executor.tasks.get_mut(&id).unwrap();
             if active && !std::mem::replace(&mut task.has_run, true) {
+                let stage = &executor.plans[&id.job][id.task.stage];
+                let was_made = |&stage: &_| {
+                    self.made
+                        .keys()
+                        .any(|made| (made.job, made.task) == (id.job, TaskId { stage, ..id.task }))
+                };
+                assert!(stage.after_each.iter().all(was_made), "{id:?} did not wait for its own task");
                 let runs = self.runs.entry((id.job, id.task)).or_default();
                 // A gang can run again for the sake of another member's retries.
                 *runs += u32::from(self.gentle || task.layout.is_none());

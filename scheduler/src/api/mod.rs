@@ -1,7 +1,9 @@
 //! The public gRPC API.
 
 mod chunks;
+mod executors;
 mod paging;
+mod shortfall;
 mod submit;
 mod tasks;
 mod views;
@@ -11,12 +13,13 @@ use futures::stream::BoxStream;
 use gangway_common::JobId;
 use gangway_lifecycle::{Job, Raise};
 use gangway_proto::v1::{self, scheduler_server};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use self::paging::Page;
 use crate::core::Core;
 use crate::driver::Handle;
 use crate::output::Segments;
+use crate::uploads::Uploads;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
@@ -27,11 +30,12 @@ const STAGES_PER_PAGE: usize = 2000;
 pub struct Api {
     handle: Handle,
     segments: Segments,
+    uploads: Uploads,
 }
 
 impl Api {
-    pub fn new(handle: Handle, segments: Segments) -> Self {
-        Api { handle, segments }
+    pub fn new(handle: Handle, segments: Segments, uploads: Uploads) -> Self {
+        Api { handle, segments, uploads }
     }
 
     /// Does something to a job, and answers with its status.
@@ -77,7 +81,17 @@ impl scheduler_server::Scheduler for Api {
     type ReadLogsStream = Answers<v1::ChunkList>;
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Answer<v1::Job> {
-        submit::submit(&self.handle, request.into_inner()).await.map(Response::new)
+        submit::submit(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn put_upload(&self, request: Request<Streaming<v1::UploadPart>>) -> Answer<v1::UploadRef> {
+        let digest = self.uploads.put(request.into_inner(), &self.handle).await?;
+        Ok(Response::new(v1::UploadRef { sha256: digest.to_string() }))
+    }
+
+    async fn find_upload(&self, request: Request<v1::UploadRef>) -> Answer<v1::UploadFound> {
+        let digest = request.get_ref().sha256.parse().map_err(Status::invalid_argument)?;
+        Ok(Response::new(v1::UploadFound { found: self.uploads.renew(digest).await }))
     }
 
     async fn get_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
@@ -158,13 +172,10 @@ impl scheduler_server::Scheduler for Api {
     }
 
     async fn drain_executor(&self, request: Request<v1::DrainExecutorRequest>) -> Answer<v1::Executor> {
-        let v1::DrainExecutorRequest { name, undo } = request.into_inner();
-        let drain = move |core: &mut Core| {
-            let unknown = || Status::not_found(format!("there is no executor named `{name:.200}`"));
-            let id = core.cluster.executor_named(&name).ok_or_else(unknown)?;
-            core.cluster.set_draining(id, !undo);
-            Ok(views::executor(&core.cluster, id))
-        };
-        self.handle.ask(drain).await.map(Response::new)
+        self.handle.ask(move |core| executors::drain(core, request.get_ref())).await.map(Response::new)
+    }
+
+    async fn taint_executor(&self, request: Request<v1::TaintExecutorRequest>) -> Answer<v1::Executor> {
+        self.handle.ask(move |core| executors::taint(core, request.get_ref())).await.map(Response::new)
     }
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use gangway_common::job_file::{JobFile, Overrides};
+use gangway_admission::Wait;
+use gangway_common::job_file::{JobFile, Overrides, Upload, Uploads};
 use gangway_common::limits;
 use gangway_common::plan::{Mode, Plan};
 use gangway_lifecycle::SubmitError;
 use gangway_proto::v1;
 use tonic::Status;
 
-use super::{find, views, why};
+use super::{Api, find, shortfall, views, why};
 use crate::core::Core;
-use crate::driver::Handle;
 
 /// A definition longer than this is parsed off the runtime's threads.
 const QUICK_TO_PARSE: usize = 16 << 10;
@@ -19,12 +19,20 @@ const PATH_BYTES: usize = 4096;
 /// Roughly what a job takes in the journal, besides its definition.
 const JOURNAL_BYTES: u64 = 4096;
 
-pub async fn submit(handle: &Handle, request: v1::SubmitJobRequest) -> Result<v1::Job, Status> {
+pub async fn submit(api: &Api, request: v1::SubmitJobRequest) -> Result<v1::Job, Status> {
+    let mut uploads = Uploads::new();
+    for v1::Upload { path, sha256, folder } in &request.uploads {
+        let digest = sha256.parse().map_err(Status::invalid_argument)?;
+        if !api.uploads.renew(digest).await {
+            return Err(Status::failed_precondition(format!("`{path:.200}` has not been uploaded")));
+        }
+        uploads.insert(path.clone(), Upload { digest, folder: *folder });
+    }
     let (key, bytes) = (request.key.clone(), request.definition.len());
     let plan = if bytes <= QUICK_TO_PARSE {
-        compile(&request)?
+        compile(&request, uploads)?
     } else {
-        tokio::task::spawn_blocking(move || compile(&request))
+        tokio::task::spawn_blocking(move || compile(&request, uploads))
             .await
             .map_err(|error| Status::internal(error.to_string()))??
     };
@@ -35,10 +43,10 @@ pub async fn submit(handle: &Handle, request: v1::SubmitJobRequest) -> Result<v1
         let id = core.cluster.submit(plan, key).map_err(refusal)?;
         Ok(views::job(&core.cluster, find(core, id)?))
     };
-    handle.ask(queue).await
+    api.handle.ask(queue).await
 }
 
-fn compile(request: &v1::SubmitJobRequest) -> Result<Plan, Status> {
+fn compile(request: &v1::SubmitJobRequest, uploads: Uploads) -> Result<Plan, Status> {
     let fields = [
         ("key", &request.key, limits::NAME_BYTES),
         ("source", &request.source, PATH_BYTES),
@@ -55,8 +63,13 @@ fn compile(request: &v1::SubmitJobRequest) -> Result<Plan, Status> {
     let fallback_after = duration(request.fallback_after_seconds)?;
     let overrides =
         Overrides { name: request.name.clone(), mode, priority: request.priority, fallback_after };
-    let file =
-        JobFile { text: &request.definition, source: &request.source, workdir: &request.workdir, overrides };
+    let file = JobFile {
+        text: &request.definition,
+        source: &request.source,
+        workdir: &request.workdir,
+        overrides,
+        uploads,
+    };
     // The message travels in a header, and clients limit the size of those.
     file.compile().map_err(|error| Status::invalid_argument(format!("{:.1500}", error.to_string())))
 }
@@ -74,7 +87,20 @@ fn refusal(error: SubmitError) -> Status {
         SubmitError::KeyTaken(job) => {
             Status::already_exists(format!("this key was used for job {job}, which is a different job"))
         }
-        SubmitError::CannotFit { stages, gang, can_fall_back, shortfall } => {
+        SubmitError::TooManyNames => Status::resource_exhausted(SubmitError::TOO_MANY_NAMES),
+        SubmitError::CannotFit { stages, gang, can_fall_back, explanation } => {
+            let stages = why::name_stages(&stages);
+            let (Wait::Impossible(shortfall), None) = (&explanation.wait, explanation.excluded.keys().next())
+            else {
+                let cause = explanation
+                    .excluded
+                    .keys()
+                    .next()
+                    .map_or("it has no executor".into(), ToString::to_string);
+                return Status::failed_precondition(format!(
+                    "{stages} cannot run on a private cluster: {cause}\nhint: submit to a cluster that has such executors (see `gangway up --help`)"
+                ));
+            };
             let mut hints = Vec::new();
             if shortfall.needs.vcores > shortfall.cluster.vcores {
                 hints.push(format!(
@@ -86,7 +112,7 @@ fn refusal(error: SubmitError) -> Status {
                 hints.push("pass --mode blocking to run it task by task".to_owned());
             }
             hints.push("ask for less, or submit to a larger cluster (see `gangway up`)".to_owned());
-            let (stages, cause) = (why::name_stages(&stages), why::describe_shortfall(&shortfall, gang));
+            let cause = shortfall::describe(shortfall, gang);
             Status::failed_precondition(format!(
                 "{stages} cannot run here: {cause}\nhint: {}",
                 hints.join("\nhint: ")

@@ -8,7 +8,7 @@ use gangway_proto::v1;
 use tonic::Status;
 
 use super::paging::{self, Page};
-use super::{Answers, find, job_id};
+use super::{Answers, find, job_id, views};
 use crate::driver::Handle;
 
 /// How many tasks one page lists, and how many it passes over, at most.
@@ -16,15 +16,20 @@ const LISTED: usize = 2000;
 const SCANNED: usize = 100_000;
 
 /// A filter whose names have been checked against its job.
-#[derive(Clone, Copy)]
-pub struct Filter {
+pub struct Filter<'a> {
+    item: Option<&'a str>,
     stage: Option<StageId>,
     index: Option<u32>,
     failed: bool,
 }
 
-impl Filter {
-    pub fn new(job: &Job, filter: &v1::TaskFilter) -> Result<Filter, Status> {
+impl<'a> Filter<'a> {
+    pub fn new(job: &Job, filter: &'a v1::TaskFilter) -> Result<Self, Status> {
+        if let Some(item) = filter.item.as_deref().filter(|item| !job.may_have_item(item)) {
+            let first = job.plan.stage_ids().find_map(|stage| job.item(TaskId { stage, index: 0 }));
+            let hint = first.map(|first| format!("; its first is `{first:.200}`")).unwrap_or_default();
+            return Err(Status::not_found(format!("job {} has no item `{item:.200}`{hint}", job.id)));
+        }
         let named = |name: &String| {
             let stage = job.plan.stage_ids().find(|&stage| job.plan[stage].name == *name);
             stage.ok_or_else(|| Status::not_found(format!("job {} has no stage `{name:.200}`", job.id)))
@@ -33,17 +38,20 @@ impl Filter {
         let widest = || job.plan.stages.iter().map(|stage| stage.tasks).max().unwrap_or(0);
         let tasks = stage.map_or_else(widest, |stage| job.plan[stage].tasks);
         match filter.task {
-            Some(index) if index >= tasks => Err(Status::not_found(format!(
-                "there is no task {index}: they count from 0 to {}",
-                tasks - 1
-            ))),
-            index => Ok(Filter { stage, index, failed: filter.failed }),
+            Some(index) if index >= tasks && !job.plan.stage_ids().any(|stage| job.is_uncounted(stage)) => {
+                Err(Status::not_found(format!(
+                    "there is no task {index}: they count from 0 to {}",
+                    tasks - 1
+                )))
+            }
+            index => Ok(Filter { item: filter.item.as_deref(), stage, index, failed: filter.failed }),
         }
     }
 
     pub fn matches(&self, job: &Job, task: TaskId) -> bool {
         self.stage.is_none_or(|stage| stage == task.stage)
             && self.index.is_none_or(|index| index == task.index)
+            && self.item.is_none_or(|item| job.item(task) == Some(item))
             && (!self.failed || job[task.stage].notes.contains_key(&task.index))
     }
 }
@@ -70,6 +78,7 @@ pub fn list(handle: &Handle, filter: v1::TaskFilter) -> Result<Answers<v1::TaskL
 
 fn view(cluster: &Cluster, job: &Job, id: TaskId) -> v1::Task {
     let (task, note) = (job[id.stage].task(id.index), job[id.stage].notes.get(&id.index));
+    let usage = Some(task.usage).filter(|usage| usage.peak_memory_kib > 0);
     let pause = |span: &std::ops::Range<_>| v1::Pause {
         started_at: Some(to_timestamp(span.start)),
         finished_at: Some(to_timestamp(span.end)),
@@ -77,6 +86,9 @@ fn view(cluster: &Cluster, job: &Job, id: TaskId) -> v1::Task {
     let common = v1::Task {
         stage: job.plan[id.stage].name.clone(),
         task: id.index,
+        item: job.item(id).map(str::to_owned),
+        peak_memory_bytes: usage.map(|usage| u64::from(usage.peak_memory_kib) << 10),
+        cpu_seconds: usage.map(|usage| views::seconds(usage.cpu_seconds.into())),
         error: note.map(|note| note.failure.to_string()),
         pauses: job.pauses.get(&id).into_iter().flatten().map(pause).collect(),
         ..v1::Task::default()
@@ -107,7 +119,7 @@ fn view(cluster: &Cluster, job: &Job, id: TaskId) -> v1::Task {
         run_seconds: has_run.then(|| task.ran().as_secs_f64()),
         exit_code: match note.map(|note| &note.failure) {
             Some(&Failure::Exit(code)) => Some(code),
-            _ => (task.state == TaskState::Succeeded).then_some(0),
+            _ => (task.state == TaskState::Succeeded).then(|| task.usage.exit_code.map_or(0, i32::from)),
         },
         ..common
     }

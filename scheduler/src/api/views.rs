@@ -25,6 +25,11 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
             pausable: job.plan[id].pausable,
             restartable: job.plan[id].restartable,
             time_limit_seconds: job.plan[id].time_limit.map(|limit| limit.as_secs_f64()),
+            memory_bytes: job.plan[id].resources.memory,
+            resources: job.plan[id].resources.named.clone(),
+            uncounted: job.is_uncounted(id),
+            peak_memory_bytes: u64::from(progress.peak_memory_kib) << 10,
+            cpu_seconds: seconds(progress.cpu_seconds),
         }
     };
     v1::Job {
@@ -56,6 +61,11 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
     }
 }
 
+/// To the microsecond, which is what the kernel counts.
+pub fn seconds(exact: f64) -> f64 {
+    (exact * 1e6).round() / 1e6
+}
+
 pub fn holder(cluster: &Cluster, job: JobId, vcores: u32) -> v1::Holder {
     let name = cluster.job(job).map(|job| job.plan.name.clone()).unwrap_or_default();
     v1::Holder { job: job.to_string(), name, vcores }
@@ -63,7 +73,7 @@ pub fn holder(cluster: &Cluster, job: JobId, vcores: u32) -> v1::Holder {
 
 pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
     let (registration, usage) = (cluster.registration(id), cluster.executor_usage(id));
-    let reserved_for = usage.reserved.map(|(gang, reserved)| holder(cluster, gang.job, reserved.vcores));
+    let reserved_for = usage.reserved.map(|(gang, vcores)| holder(cluster, gang.job, vcores));
     v1::Executor {
         name: registration.name.clone(),
         state: match cluster.executor_state(id) {
@@ -82,5 +92,9 @@ pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
         paused_tasks: usage.paused_tasks,
         reserved_vcores: reserved_for.as_ref().map_or(0, |holder| holder.vcores),
         reserved_for,
+        labels: registration.traits.labels.clone(),
+        taints: registration.traits.taints.iter().map(ToString::to_string).collect(),
+        resources: registration.capacity.named.clone(),
+        used_resources: usage.used.named,
     }
 }

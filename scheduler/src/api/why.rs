@@ -1,15 +1,18 @@
 //! Puts the reasons for a wait into words, with what would help.
 
-use gangway_admission::{Explanation, Shortfall, Wait};
+use gangway_admission::{Explanation, Wait};
+use gangway_common::placement::Exclusion;
+use gangway_common::questions::Question;
 use gangway_common::units::{brief, count};
-use gangway_common::{ExecutorId, JobId, Resources, StageId, Time};
+use gangway_common::{ExecutorId, JobId, StageId, Time};
 use gangway_lifecycle::{Cluster, ExecutorState, Job, Reason, Waiting};
 use gangway_proto::time::to_timestamp;
 use gangway_proto::v1::{self, WaitReason};
 
-use super::views;
+use super::{shortfall, views};
 
 const NAMED: usize = 5;
+const MOST_EXCLUSIONS: usize = 20;
 const ADD_EXECUTORS: &str = "add an executor: `gangway-executor --access executor.access`";
 const MARK_PAUSABLE: &str = "tasks that are `pausable` or `restartable` make way for a gang at once";
 const FALL_BACK: &str = "submit with `--fallback-after 30s` or `--mode blocking` to run it task by task";
@@ -24,22 +27,6 @@ pub fn explain(cluster: &Cluster, job: &Job) -> v1::Explanation {
 pub fn name_stages(names: &[String]) -> String {
     let list = list(names.iter().map(|name| format!("`{name}`")));
     if names.len() == 1 { format!("stage {list}") } else { format!("stages {list}") }
-}
-
-pub fn describe_shortfall(shortfall: &Shortfall, gang: bool) -> String {
-    let Shortfall { needs, cluster, largest_slot, largest_executor, slots_that_fit } = *shortfall;
-    // Memory is left out where none is asked for.
-    let like = |has: Resources| if needs.memory == 0 { Resources::vcores(has.vcores) } else { has };
-    if slots_that_fit == 0 {
-        format!("a task needs {largest_slot} on one executor, and the largest has {}", like(largest_executor))
-    } else if gang && !cluster.covers(needs) {
-        format!("the gang needs {needs} at once, and the whole cluster has {}", like(cluster))
-    } else {
-        let slots = count(slots_that_fit, "slot");
-        format!(
-            "the gang needs {needs} in slots of up to {largest_slot}, and the executors have room for {slots} of that size"
-        )
-    }
 }
 
 fn list(items: impl ExactSizeIterator<Item = String>) -> String {
@@ -65,12 +52,32 @@ impl Words<'_> {
                 WaitReason::Upstream,
                 format!("waiting for {} to finish", name_stages(&self.names(&earlier))),
             ),
-            Reason::ResolvingInput => {
-                plain(WaitReason::ResolvingInput, "an executor is listing the files of `input`".into())
+            Reason::Trailing(earlier) => plain(
+                WaitReason::Upstream,
+                format!("each task is waiting for its own task of {}", name_stages(&self.names(&earlier))),
+            ),
+            Reason::AtMost(tasks) => plain(
+                WaitReason::MaxParallel,
+                format!("`max_parallel` allows {} at a time", count(tasks, "task")),
+            ),
+            Reason::Asking(question) => {
+                let (reason, doing) = match question {
+                    Question::Artifacts => (WaitReason::ResolvingInput, "fetching its `artifacts`"),
+                    Question::Items => (WaitReason::ResolvingInput, "listing the items of `each`"),
+                    Question::Input => (WaitReason::ResolvingInput, "going through the files of `input`"),
+                    Question::Output => (WaitReason::ResolvingInput, "readying its `output`"),
+                    Question::Manifest => {
+                        (WaitReason::WritingManifest, "writing the manifest of its `output`")
+                    }
+                };
+                plain(reason, format!("an executor is {doing}"))
             }
             Reason::Starting(executors) => plain(
                 WaitReason::Starting,
-                format!("placed, and waiting for {} to accept it", self.executors(&executors)),
+                format!(
+                    "placed, and waiting for {} to fetch what it needs and accept it",
+                    self.executors(&executors)
+                ),
             ),
             Reason::Paused(tasks) => plain(
                 WaitReason::Paused,
@@ -104,17 +111,28 @@ impl Words<'_> {
     }
 
     fn queued(&self, explanation: Explanation, gang: bool, can_fall_back: bool) -> v1::Wait {
-        let Explanation { wait, ahead, holders, estimated_start } = explanation;
+        let Explanation { wait, ahead, holders, estimated_start, excluded } = explanation;
         let (reason, summary) = self.summary(&wait, gang);
         let mut advice = Vec::new();
         match wait {
-            Wait::Impossible(_) => advice.push("ask for fewer tasks at once, or for smaller ones".to_owned()),
+            Wait::Impossible(ref lack) if lack.eligible_executors == 0 => {} Wait::Impossible(_) => advice.push("ask for fewer tasks at once, or for smaller ones".to_owned()),
             Wait::Stalled => advice.extend(holders.first().map(|(job, _)| format!("end what is in the way: `gangway cancel {job}`"))),
             Wait::Queued { .. } | Wait::Draining { .. } => advice.push(MARK_PAUSABLE.to_owned()),
             Wait::Behind { .. } => advice.push("a short `time_limit` lets a gang borrow reserved vcores, and a higher `priority` goes first".to_owned()),
             Wait::Reserved { .. } => advice.push("tasks that are `pausable`, `restartable` or have a short `time_limit` may borrow reserved vcores".to_owned()),
             Wait::NoExecutors | Wait::MakingWay | Wait::BlockingTurn { .. } | Wait::Busy => {}
         }
+        if excluded.keys().any(|exclusion| matches!(exclusion, Exclusion::Taint(_))) {
+            advice.push(
+                "add `tolerations` to the job, or take a taint off with `gangway taint EXECUTOR KEY-`"
+                    .to_owned(),
+            );
+        }
+        let exclusion = |(cause, executors): (Exclusion, Vec<ExecutorId>)| v1::Exclusion {
+            cause: cause.to_string(),
+            count: executors.len() as u32,
+            executors: executors.iter().take(NAMED).map(|&id| self.cluster.executor_name(id)).collect(),
+        };
         if can_fall_back && self.job.plan.fallback_after.is_none() && wait != Wait::NoExecutors {
             advice.push(FALL_BACK.to_owned());
         }
@@ -132,8 +150,8 @@ impl Words<'_> {
             place: (!matches!(wait, Wait::NoExecutors | Wait::Impossible(_))).then_some(ahead as u32 + 1),
             missing_vcores: match wait {
                 Wait::Queued { missing, .. } | Wait::Draining { missing } => Some(missing),
-                Wait::Impossible(Shortfall { needs, cluster, .. }) => {
-                    Some((needs - cluster).vcores).filter(|&lack| lack > 0)
+                Wait::Impossible(lack) => {
+                    lack.needs.vcores.checked_sub(lack.cluster.vcores).filter(|&vcores| vcores > 0)
                 }
                 _ => None,
             },
@@ -144,6 +162,7 @@ impl Words<'_> {
                 .collect(),
             estimated_start: estimated_start.map(to_timestamp),
             advice,
+            excluded: excluded.into_iter().take(MOST_EXCLUSIONS).map(exclusion).collect(),
         }
     }
 
@@ -154,24 +173,30 @@ impl Words<'_> {
                 WaitReason::Impossible,
                 format!(
                     "it cannot fit even an idle cluster, so it holds nothing: {}",
-                    describe_shortfall(shortfall, gang)
+                    shortfall::describe(shortfall, gang)
                 ),
             ),
             Wait::Queued { missing, reserves_at } => {
+                let short = (missing > 0).then(|| count(missing, "vcore"));
                 let reserves =
                     reserves_at.map(|at| format!("; in {} it reserves what it needs", self.until(at)));
                 (
                     WaitReason::Queued,
-                    format!("it is short of {}{}", count(missing, "vcore"), reserves.unwrap_or_default()),
+                    format!(
+                        "it is short of {}{}",
+                        short.unwrap_or("room on the right executors".into()),
+                        reserves.unwrap_or_default()
+                    ),
                 )
             }
             Wait::Behind { holder } => (
                 WaitReason::Behind,
                 format!("{} is ahead of it, and has reserved what it could use", self.name(holder.job)),
             ),
-            Wait::Draining { missing } => {
-                (WaitReason::Draining, format!("its vcores are reserved and draining: {missing} still busy"))
-            }
+            Wait::Draining { missing } => (
+                WaitReason::Draining,
+                format!("what it needs is reserved and draining: {missing} vcores or devices are still busy"),
+            ),
             Wait::MakingWay => {
                 (WaitReason::MakingWay, "restartable tasks are being ended to make way for it".into())
             }

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use flate2::read::MultiGzDecoder;
-use gangway_common::plan::{Mode, Plan, Run, Stage};
-use gangway_common::{Resources, Time, limits};
+use gangway_common::plan::{Mode, Plan, Stage};
+use gangway_common::{Amounts, Time, limits};
 use serde::{Deserialize, Serialize};
 
 pub use scenarios::{SCENARIOS, scenario};
@@ -83,11 +83,11 @@ impl Job {
     pub(crate) fn plan(&self) -> Plan {
         let stage = Stage {
             tasks: self.seconds.len() as u32,
-            resources: Resources::vcores(self.vcores()),
+            resources: Amounts::vcores(self.vcores()),
             pausable: self.pausable,
             restartable: self.restartable,
             time_limit: self.time_limit.map(duration),
-            ..Stage::new("", Run::Arguments(Vec::new()))
+            ..Stage::default()
         };
         let fallback_after = self.fallback_after.map(duration);
         Plan {

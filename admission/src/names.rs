@@ -1,0 +1,48 @@
+//! Gives each named resource a position in [`Resources`], for as long as some work asks for it.
+
+use gangway_common::Amounts;
+
+use crate::resources::{NAMES, Resources};
+
+#[derive(Default)]
+pub(crate) struct Names {
+    /// Each with how many sets of rules ask for it.
+    positions: [(String, u32); NAMES],
+}
+
+impl Names {
+    fn position(&self, name: &str) -> Option<usize> {
+        self.positions.iter().position(|(known, _)| known == name)
+    }
+
+    /// Returns whether any position has a new meaning, or `None` if there are too few.
+    pub fn hold(&mut self, names: &[String]) -> Option<bool> {
+        let others = self.positions.iter().filter(|(known, users)| *users > 0 && !names.contains(known));
+        if others.count() + names.len() > NAMES {
+            return None;
+        }
+        let (known, new): (Vec<_>, Vec<_>) = names.iter().partition(|name| self.position(name).is_some());
+        for name in known {
+            self.positions[self.position(name)?].1 += 1;
+        }
+        for &name in &new {
+            *self.positions.iter_mut().find(|(_, users)| *users == 0)? = (name.clone(), 1);
+        }
+        Some(!new.is_empty())
+    }
+
+    pub fn release(&mut self, names: &[String]) {
+        self.positions.iter_mut().filter(|(name, _)| names.contains(name)).for_each(|(_, users)| *users -= 1);
+    }
+
+    /// Leaves out the names that nothing asks for.
+    pub fn resources(&self, amounts: &Amounts) -> Resources {
+        let named = self.positions.each_ref().map(|(name, _)| amounts.of(name));
+        Resources { vcores: amounts.vcores, memory: amounts.memory, named }
+    }
+
+    pub fn amounts(&self, Resources { vcores, memory, named }: Resources) -> Amounts {
+        let named = self.positions.iter().zip(named).filter(|&(_, units)| units > 0);
+        Amounts { vcores, memory, named: named.map(|((name, _), units)| (name.clone(), units)).collect() }
+    }
+}

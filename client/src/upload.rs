@@ -1,0 +1,111 @@
+//! Sends local files to the scheduler, for jobs that name them.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gangway_common::{Digest, Hashing};
+
+use crate::{Client, Error, Result, v1};
+
+const PART_BYTES: usize = 1 << 20;
+
+impl Client {
+    /// Uploads a file, or a folder without its hidden files and without what `.gitignore` names.
+    /// `name` is how the job's definition writes the path.
+    pub async fn upload_path(&self, name: &str, path: PathBuf) -> Result<v1::Upload> {
+        let folder = path.is_dir();
+        let prepare = move || if folder { spool(|to| pack(&path, to)) } else { hash(File::open(path)?) };
+        Ok(v1::Upload { folder, ..self.upload(name, prepare).await? })
+    }
+
+    /// Uploads all that `reader` gives.
+    pub async fn upload_stream(
+        &self,
+        name: &str,
+        mut reader: impl Read + Send + 'static,
+    ) -> Result<v1::Upload> {
+        self.upload(name, move || spool(|to| io::copy(&mut reader, to).map(drop))).await
+    }
+
+    async fn upload(
+        &self,
+        name: &str,
+        prepare: impl FnOnce() -> io::Result<(File, Digest)> + Send + 'static,
+    ) -> Result<v1::Upload> {
+        let prepared = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::other).flatten();
+        let (file, digest) = prepared
+            .map_err(|cause| Error::Unreadable { name: name.to_owned(), cause: cause.to_string() })?;
+        let wanted = v1::UploadRef { sha256: digest.to_string() };
+        if !self
+            .call(wanted.clone(), |mut rpc, request| async move { rpc.find_upload(request).await })
+            .await?
+            .found
+        {
+            self.call(
+                Arc::new(file),
+                |mut rpc, file| async move { rpc.put_upload(parts(file, digest)).await },
+            )
+            .await?;
+        }
+        Ok(v1::Upload { path: name.to_owned(), sha256: wanted.sha256, folder: false })
+    }
+}
+
+/// A read that fails ends it early, and the scheduler then finds the digest wrong.
+fn parts(file: Arc<File>, digest: Digest) -> impl futures::Stream<Item = v1::UploadPart> {
+    futures::stream::unfold(Some(0), move |offset: Option<u64>| {
+        let file = file.clone();
+        let read = move || {
+            let (offset, mut data) = (offset?, vec![0; PART_BYTES]);
+            let len = file.read_at(&mut data, offset).ok()?;
+            data.truncate(len);
+            Some((
+                v1::UploadPart { sha256: digest.to_string(), data: data.into() },
+                (len > 0).then_some(offset + len as u64),
+            ))
+        };
+        async { tokio::task::spawn_blocking(read).await.ok()? }
+    })
+}
+
+fn hash(mut file: File) -> io::Result<(File, Digest)> {
+    if file.stream_position().is_err() {
+        return spool(|to| io::copy(&mut file, to).map(drop));
+    }
+    let mut hashing = Hashing::new(io::sink());
+    io::copy(&mut io::BufReader::with_capacity(PART_BYTES, &file), &mut hashing)?;
+    Ok((file, hashing.finish().1))
+}
+
+/// Keeps a copy, so that the upload can begin again after a restart of the scheduler.
+fn spool(write: impl FnOnce(&mut BufWriter<Hashing<File>>) -> io::Result<()>) -> io::Result<(File, Digest)> {
+    let mut writer = BufWriter::with_capacity(PART_BYTES, Hashing::new(tempfile::tempfile()?));
+    write(&mut writer)?;
+    Ok(writer.into_inner().map_err(io::IntoInnerError::into_error)?.finish())
+}
+
+/// The same contents give the same bytes, so an unchanged folder is neither sent nor fetched again.
+fn pack(folder: &Path, to: impl io::Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(zstd::Encoder::new(to, 1)?);
+    archive.mode(tar::HeaderMode::Deterministic);
+    archive.follow_symlinks(false);
+    let folder = folder.canonicalize()?;
+    let mut walk = ignore::WalkBuilder::new(&folder);
+    // Outside a repository, a `.gitignore` further up is not about this folder.
+    let in_repository = folder.ancestors().any(|above| above.join(".git").exists());
+    walk.require_git(in_repository).parents(in_repository).ignore(false).sort_by_file_name(Ord::cmp);
+    // A rule with `!` can bring a hidden file back.
+    walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    for entry in walk.build().skip(1) {
+        let entry = entry.map_err(io::Error::other)?;
+        if entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir() || kind.is_symlink()) {
+            let name = entry.path().strip_prefix(&folder).map_err(io::Error::other)?;
+            let added = archive.append_path_with_name(entry.path(), name);
+            added.map_err(|error| io::Error::other(format!("{}: {error}", name.display())))?;
+        }
+    }
+    archive.into_inner()?.finish().map(drop)
+}

@@ -1,0 +1,122 @@
+//! Which executors work may run on, by the rules of Kubernetes.
+
+mod affinity;
+mod taints;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use affinity::{Operator, Requirement, Term};
+pub use taints::{Effect, Taint, Toleration};
+
+/// Every executor has this label, with its name.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+pub type Labels = BTreeMap<String, String>;
+
+/// What an executor shows to [`Rules`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Traits {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Rules {
+    pub node_selector: Labels,
+    /// If there are any, one must match.
+    pub required: Vec<Term>,
+    /// Each with its weight.
+    pub preferred: Vec<(u32, Term)>,
+    pub tolerations: Vec<Toleration>,
+}
+
+/// How well an executor suits some work. The least is the best.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Penalty {
+    unwelcome_taints: u32,
+    missed_weight: u32,
+}
+
+/// Why work may not run on an executor.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exclusion {
+    Selector(String, String),
+    Affinity,
+    Taint(Taint),
+    /// It offers none of this named resource.
+    Lacks(String),
+}
+
+impl Rules {
+    pub fn judge(&self, Traits { labels, taints }: &Traits) -> Result<Penalty, Exclusion> {
+        if let Some((key, value)) =
+            self.node_selector.iter().find(|&(key, value)| labels.get(key) != Some(value))
+        {
+            return Err(Exclusion::Selector(key.clone(), value.clone()));
+        }
+        if !self.required.is_empty() && !self.required.iter().any(|term| term.matches(labels)) {
+            return Err(Exclusion::Affinity);
+        }
+        let mut unwelcome_taints = 0;
+        for taint in taints {
+            match (taint.effect, self.tolerates_for(taint)) {
+                (_, None) => {}
+                (Effect::PreferNoSchedule, _) => unwelcome_taints += 1,
+                // Work that would be evicted at once is not started, and work that would be later avoids it.
+                (_, Some(Duration::ZERO)) => return Err(Exclusion::Taint(taint.clone())),
+                (_, Some(_)) => unwelcome_taints += 1,
+            }
+        }
+        let missed = self.preferred.iter().filter(|(_, term)| !term.matches(labels));
+        Ok(Penalty { unwelcome_taints, missed_weight: missed.map(|(weight, _)| weight).sum() })
+    }
+
+    /// `None` is for ever. The first toleration that matches is the one that counts.
+    pub fn tolerates_for(&self, taint: &Taint) -> Option<Duration> {
+        let first = self.tolerations.iter().find(|toleration| toleration.matches(taint));
+        first.map_or(Some(Duration::ZERO), |toleration| toleration.seconds.map(Duration::from_secs))
+    }
+
+    /// The keys of all labels that matter to it.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        let terms = self.required.iter().chain(self.preferred.iter().map(|(_, term)| term));
+        self.node_selector.keys().chain(terms.flat_map(|term| &term.0).map(|requirement| &requirement.key))
+    }
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Exclusion::Selector(key, value) => write!(f, "`node_selector` asks for the label {key}={value}"),
+            Exclusion::Affinity => f.write_str("no required term of `affinity` matches"),
+            Exclusion::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
+            Exclusion::Lacks(name) => write!(f, "the resource `{name}` is not offered"),
+        }
+    }
+}
+
+const KEY_BYTES: usize = 317;
+
+/// Checks the key of a label or a taint, or the name of a resource.
+pub fn check_key(key: &str) -> Result<(), String> {
+    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
+    if key.len() > KEY_BYTES || !key.starts_with(char::is_alphanumeric) || !key.chars().all(allowed) {
+        let key = key.escape_debug().to_string();
+        return Err(format!("`{key:.80}` is not a key, which has 1 to {KEY_BYTES} letters, digits and -_./"));
+    }
+    Ok(())
+}
+
+/// Parses `KEY=VALUE`, or `KEY` for an empty value.
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    check_key(key)?;
+    if !value.is_empty() {
+        check_key(value).map_err(|cause| cause.replacen("a key", "a value", 1))?;
+    }
+    Ok((key.into(), value.into()))
+}

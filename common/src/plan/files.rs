@@ -1,0 +1,82 @@
+//! The files that a stage fetches, and those that it leaves behind.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::Digest;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Artifact {
+    pub source: Source,
+    /// Where it goes in the task's folder: the file's path, or the folder that it is unpacked into.
+    pub path: String,
+    pub unpack: bool,
+}
+
+/// Where an executor gets a file from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Source {
+    /// With the digest that it must have, once that is known.
+    Uri(String, Option<Digest>),
+    /// The scheduler has it. The text is the submitter's name for it.
+    Upload(String, Digest),
+}
+
+impl Source {
+    pub fn digest(&self) -> Option<Digest> {
+        match *self {
+            Source::Uri(_, digest) => digest,
+            Source::Upload(_, digest) => Some(digest),
+        }
+    }
+
+    pub fn pinned(&self, digest: Digest) -> Source {
+        match self {
+            Source::Uri(uri, _) => Source::Uri(uri.clone(), Some(digest)),
+            upload => upload.clone(),
+        }
+    }
+}
+
+/// Leaves out a URI's password and query, since those can be credentials.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Source::Upload(name, _) => f.write_str(name),
+            Source::Uri(uri, _) => {
+                let mut url = Url::parse(uri).map_err(|_| fmt::Error)?;
+                (_, _) = (url.set_username(""), url.set_password(None));
+                url.set_query(None);
+                url.fmt(f)
+            }
+        }
+    }
+}
+
+pub fn is_uri(text: &str) -> bool {
+    text.contains("://") || text.starts_with("file:/")
+}
+
+/// Whether a file of this name is unpacked by default.
+pub fn is_archive(name: &str) -> bool {
+    let suffixes =
+        [".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".tar.bz2", ".tbz2", ".zip"];
+    suffixes.iter().any(|suffix| name.to_lowercase().ends_with(suffix))
+}
+
+/// Where a stage's results go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Destination {
+    pub folder: String,
+    pub overwrite: bool,
+}
+
+/// The items of a stage that has a task for each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Each {
+    List(Vec<String>),
+    Glob(Vec<String>),
+    Lines(String),
+}

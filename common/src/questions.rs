@@ -1,0 +1,72 @@
+//! What only an executor can find out or do for a stage, since it takes the files that tasks see.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::plan::Source;
+
+/// In the order in which they are asked. Each can depend on the answers before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Question {
+    /// What the URIs of `artifacts` hold now. Every task then gets just that.
+    Artifacts,
+    /// The items of `each`.
+    Items,
+    /// The files of `input`.
+    Input,
+    /// Make the `output` folder ready.
+    Output,
+    /// Every task has succeeded, so write the manifest of `output`.
+    Manifest,
+}
+
+/// A stored format, like the types that it holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Artifacts(Arc<[Digest]>),
+    Items(Arc<[String]>),
+    Input(Arc<Input>),
+    Output,
+    Manifest,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Input {
+    pub files: Vec<InputFile>,
+    /// Tasks get equal shares of the files' bytes. Where that would have one begin inside a file that can
+    /// be read only from its start, this has the offset of its first record, after decompression.
+    pub starts: BTreeMap<u32, u64>,
+    /// For CSV: the header, which every task gets.
+    pub header: Vec<u8>,
+}
+
+/// A file as it was when its stage's `input` was resolved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputFile {
+    pub origin: Origin,
+    pub size: u64,
+    pub compression: Option<Compression>,
+}
+
+/// Paths are bytes, since they need not be UTF-8.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    Path {
+        path: Vec<u8>,
+        modified_nanos: i64,
+    },
+    /// Relative to the folder in which the task runs, among its artifacts.
+    Artifact(Vec<u8>),
+    Fetched(Source),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+    Xz,
+    Bzip2,
+}

@@ -1,0 +1,147 @@
+//! Answers the scheduler's questions about a stage.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gangway_common::job_file::check_items;
+use gangway_common::plan::{Artifact, Each, Plan, STDIN, Source, is_uri};
+use gangway_common::questions::{Answer, Origin, Question};
+use gangway_common::{Digest, JobId, StageId};
+
+use crate::artifacts::{Cache, Cached, Tree};
+use crate::input::{self, Folders, Found};
+use crate::task::Program;
+use crate::{off_loop, output};
+
+pub struct Inquiry<'a> {
+    pub cache: &'a Cache,
+    pub job: JobId,
+    pub program: Arc<Program>,
+    pub stage: StageId,
+    /// With the digests that have been settled on.
+    pub artifacts: Vec<Artifact>,
+}
+
+/// The files that some patterns name, with what keeps them on disk.
+struct Files {
+    found: Vec<Found>,
+    _kept: (Vec<Arc<Cached>>, Option<Tree>),
+}
+
+impl Inquiry<'_> {
+    pub async fn answer(self, question: Question) -> Result<Answer, String> {
+        let (plan, id, job) = (self.program.plan.clone(), self.stage, self.job);
+        match (question, plan[id].output.clone()) {
+            (Question::Artifacts, _) => {
+                let mut digests = Vec::new();
+                for artifact in &plan[id].artifacts {
+                    digests.push(self.pin(&artifact.source, artifact.unpack).await?);
+                }
+                Ok(Answer::Artifacts(digests.into()))
+            }
+            (Question::Items, _) => {
+                let items = self.items().await.map_err(|cause| format!("`each`: {cause}"))?;
+                check_items(&items).map(|()| Answer::Items(items.into()))
+            }
+            (Question::Input, _) => {
+                let files = self.files(&plan[id].input).await.map_err(|cause| format!("`input` {cause}"))?;
+                let survey = move || {
+                    let Files { found, _kept } = files;
+                    input::survey(found, plan[id].format(), plan[id].tasks)
+                };
+                blocking(survey).await.map(|input| Answer::Input(Arc::new(input)))
+            }
+            (Question::Output | Question::Manifest, None) => Err("it has no `output`".into()),
+            (Question::Output | Question::Manifest, Some(destination)) => {
+                let folder = destination.folder.clone();
+                let act = move || match question {
+                    Question::Output => {
+                        output::make_ready(&destination, || files_read(&plan, id)).map(|()| Answer::Output)
+                    }
+                    _ => output::write_manifest(job, &plan[id], &destination).map(|()| Answer::Manifest),
+                };
+                off_loop(act).await.map_err(|error| format!("`output` {folder}: {error}"))
+            }
+        }
+    }
+
+    /// What a source holds, which this executor settles once for each job.
+    async fn pin(&self, source: &Source, unpack: bool) -> Result<Digest, String> {
+        let fetch = || async { Ok(self.cache.get(source, unpack).await?.0) };
+        match source.digest() {
+            Some(digest) => Ok(digest),
+            None => self.program.pin_of(source).get_or_try_init(fetch).await.copied(),
+        }
+    }
+
+    async fn items(&self) -> Result<Vec<String>, String> {
+        match self.program.plan[self.stage].each.clone() {
+            Some(Each::Glob(patterns)) => {
+                let (folders, _tree) = self.folders().await?;
+                blocking(move || input::from_globs(&folders, &patterns)).await
+            }
+            Some(Each::Lines(file)) => {
+                let Files { found, _kept } = self.files(&[file]).await?;
+                blocking(move || input::from_lines(found)).await
+            }
+            Some(Each::List(items)) => Ok(items),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn folders(&self) -> Result<(Arc<Folders>, Option<Tree>), String> {
+        let stage = &self.program.plan[self.stage];
+        let tree = if self.artifacts.is_empty() {
+            None
+        } else {
+            Some(self.cache.assemble(self.artifacts.clone()).await?)
+        };
+        let artifacts = tree.as_ref().map(|tree| tree.root().join(&stage.subfolder));
+        Ok((Arc::new(Folders { artifacts, job: job_folder(&stage.workdir) }), tree))
+    }
+
+    async fn files(&self, patterns: &[String]) -> Result<Files, String> {
+        let ((folders, tree), mut found, mut kept) = (self.folders().await?, Vec::new(), Vec::new());
+        for pattern in patterns.iter().cloned() {
+            let source = match self.program.plan.stdin {
+                Some(digest) if pattern == STDIN => Source::Upload("stdin".into(), digest),
+                _ if is_uri(&pattern) => Source::Uri(pattern, None),
+                _ => {
+                    let folders = folders.clone();
+                    found.extend(blocking(move || folders.find(&pattern)).await?);
+                    continue;
+                }
+            };
+            let source = source.pinned(self.pin(&source, false).await?);
+            let (_, cached) = self.cache.get(&source, false).await?;
+            found.push(Found { origin: Origin::Fetched(source), path: cached.file() });
+            kept.push(cached);
+        }
+        Ok(Files { found, _kept: (kept, tree) })
+    }
+}
+
+fn job_folder(workdir: &str) -> PathBuf {
+    std::path::absolute(Path::new(".").join(workdir)).unwrap_or_default()
+}
+
+/// The files that are the `input` of a stage or of any before it.
+fn files_read(plan: &Plan, last: StageId) -> BTreeSet<PathBuf> {
+    let (mut seen, mut next, mut files) = (BTreeSet::new(), vec![last], BTreeSet::new());
+    while let Some(stage) = next.pop().map(|id| &plan[id]) {
+        next.extend(stage.upstream().filter(|&earlier| seen.insert(earlier)));
+        let folders = Folders { artifacts: None, job: job_folder(&stage.workdir) };
+        let globs = if let Some(Each::Glob(globs)) = &stage.each { &globs[..] } else { &[] };
+        let found = stage.input.iter().chain(globs).flat_map(|pattern| folders.find(pattern)).flatten();
+        files.extend(found.filter_map(|found| found.path.canonicalize().ok()));
+    }
+    files
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    off_loop(|| work().map_err(io::Error::other)).await.map_err(|error| error.to_string())
+}

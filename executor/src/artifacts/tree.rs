@@ -1,0 +1,113 @@
+//! A temporary folder that can be filled from what others wrote, and that nothing can write out of.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use walkdir::WalkDir;
+
+/// It is deleted when it is dropped.
+pub struct Tree(PathBuf);
+
+impl Tree {
+    pub fn new_in(parent: &Path) -> io::Result<Tree> {
+        Ok(Tree(tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(parent)?.keep()))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes each folder on the way, and goes through no link.
+    pub fn folder(&self, inner: &Path) -> io::Result<PathBuf> {
+        let mut path = self.0.clone();
+        for part in inner.components().filter(|part| *part != Component::CurDir) {
+            let Component::Normal(name) = part else { return Err(outside(inner)) };
+            path.push(name);
+            match path.symlink_metadata() {
+                Ok(existing) if existing.is_dir() => {}
+                Ok(existing) if existing.is_symlink() => return Err(outside(inner)),
+                Ok(_) => return Err(taken(inner)),
+                Err(_) => fs::create_dir(&path)?,
+            }
+        }
+        Ok(path)
+    }
+
+    /// The place for something that is not a folder.
+    pub fn place(&self, inner: &Path) -> io::Result<PathBuf> {
+        let (Some(parent), Some(name)) = (inner.parent(), inner.file_name()) else {
+            return Err(outside(inner));
+        };
+        let escapes = |error: io::Error| {
+            if error.kind() == io::ErrorKind::InvalidData { outside(inner) } else { error }
+        };
+        Ok(self.folder(parent).map_err(escapes)?.join(name))
+    }
+
+    pub fn file(
+        &self,
+        inner: &Path,
+        mode: u32,
+        modified: Option<SystemTime>,
+        mut content: impl Read,
+    ) -> io::Result<u64> {
+        let created =
+            File::options().write(true).create_new(true).mode(mode & 0o777 | 0o600).open(self.place(inner)?);
+        let mut file = created.map_err(|error| {
+            if error.kind() == io::ErrorKind::AlreadyExists { taken(inner) } else { error }
+        })?;
+        let bytes = io::copy(&mut content, &mut file)?;
+        modified.map(|time| file.set_modified(time)).transpose()?;
+        Ok(bytes)
+    }
+
+    /// Copies a file, or a folder's contents. On filesystems that can share blocks this copies no data.
+    pub fn copy(&self, from: &Path, inner: &Path) -> io::Result<()> {
+        for entry in WalkDir::new(from) {
+            let entry = entry?;
+            let to: PathBuf =
+                inner.iter().chain(entry.path().strip_prefix(from).map_err(io::Error::other)?).collect();
+            let metadata = entry.metadata()?;
+            if metadata.is_dir() {
+                self.folder(&to)?;
+            } else if metadata.is_symlink() {
+                symlink(fs::read_link(entry.path())?, self.place(&to)?)?;
+            } else {
+                self.file(
+                    &to,
+                    metadata.permissions().mode(),
+                    metadata.modified().ok(),
+                    File::open(entry.path())?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn outside(inner: &Path) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("{inner:?} would be written outside its folder"))
+}
+
+fn taken(inner: &Path) -> io::Error {
+    io::Error::other(format!("{inner:?} is there twice; give one artifact another place with `as`"))
+}
+
+/// Also what a task has made read-only.
+pub fn remove(root: &Path) -> io::Result<()> {
+    fs::remove_dir_all(root).or_else(|_| {
+        let folders = WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
+        folders.for_each(|folder| _ = fs::set_permissions(folder.path(), Permissions::from_mode(0o700)));
+        fs::remove_dir_all(root)
+    })
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let root = std::mem::take(&mut self.0);
+        tokio::task::spawn_blocking(move || remove(&root));
+    }
+}

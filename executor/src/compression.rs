@@ -1,0 +1,42 @@
+//! Compressed files, known by their first bytes.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
+
+use gangway_common::questions::Compression;
+
+/// Enough of a file's start to tell what it is.
+pub fn head(file: &File) -> io::Result<Vec<u8>> {
+    let mut head = vec![0; 512];
+    let len = file.read_at(&mut head, 0)?;
+    head.truncate(len);
+    Ok(head)
+}
+
+pub fn detect(head: &[u8]) -> Option<Compression> {
+    match head {
+        [0x1f, 0x8b, 8, ..] => Some(Compression::Gzip),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Compression::Zstd),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Compression::Xz),
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, ..]
+        | [b'B', b'Z', b'h', _, 0x17, 0x72, ..] => Some(Compression::Bzip2),
+        _ => None,
+    }
+}
+
+pub fn is_zip(head: &[u8]) -> bool {
+    head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
+}
+
+/// Reads every member of a file that has several, as `cat a.gz b.gz` makes.
+pub fn open(file: File, compression: Option<Compression>) -> io::Result<Box<dyn Read + Send>> {
+    let file = BufReader::with_capacity(64 << 10, file);
+    Ok(match compression {
+        None => Box::new(file),
+        Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        Some(Compression::Zstd) => Box::new(zstd::Decoder::with_buffer(file)?),
+        Some(Compression::Xz) => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file)),
+        Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+    })
+}

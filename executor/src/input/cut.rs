@@ -1,0 +1,139 @@
+//! Reads the whole records that begin within a range of a file.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use gangway_common::plan::{Format, Records};
+use gangway_common::questions::{InputFile, Origin};
+
+use super::find::modified_nanos;
+use crate::compression;
+use crate::records::{BYTE_ORDER_MARK, Splitter};
+
+const BLOCK_BYTES: u64 = 256 << 10;
+
+/// A CSV file's header is left out.
+pub struct Cut {
+    expected: InputFile,
+    file: File,
+    reader: Box<dyn Read + Send>,
+    records: Records,
+    splitter: Splitter,
+    /// Whether the file's byte order mark or header is still to come.
+    at_start: bool,
+    /// Of what has been read.
+    last_byte: Option<u8>,
+    ended: bool,
+}
+
+impl Cut {
+    pub fn open(path: &Path, expected: InputFile, mut starts: Range<u64>, format: Format) -> io::Result<Cut> {
+        let mut file = File::open(path)?;
+        check_unchanged(&file, &expected)?;
+        if expected.compression.is_none() {
+            starts = starts.start.min(expected.size)..starts.end.min(expected.size);
+            if let Some(delimiter) = format.records.delimiter().filter(|_| format.records != Records::Csv) {
+                let start = next_record(&file, delimiter, starts.clone())?;
+                let end = if start < starts.end {
+                    next_record(&file, delimiter, starts.end..expected.size)?
+                } else {
+                    start
+                };
+                starts = start..end;
+            }
+            file.seek(SeekFrom::Start(starts.start))?;
+        }
+        let mut reader = compression::open(file.try_clone()?, expected.compression)?;
+        if expected.compression.is_some() {
+            io::copy(&mut reader.by_ref().take(starts.start), &mut io::sink())?;
+        }
+        Ok(Cut {
+            expected,
+            file,
+            reader: Box::new(reader.take(starts.end - starts.start)),
+            records: format.records,
+            splitter: Splitter::of_file(format),
+            at_start: starts.start == 0,
+            last_byte: None,
+            ended: false,
+        })
+    }
+
+    /// A block can be empty, and need not end with a record.
+    pub fn next_block(&mut self) -> io::Result<Option<Bytes>> {
+        if self.ended {
+            return Ok(None);
+        }
+        let mut block = Vec::with_capacity(BLOCK_BYTES as usize + 1);
+        let read = self.reader.by_ref().take(BLOCK_BYTES).read_to_end(&mut block);
+        // After the read, so that no task gets bytes from after a change.
+        check_unchanged(&self.file, &self.expected)?;
+        self.ended = (read? as u64) < BLOCK_BYTES;
+        Ok(Some(
+            match self.records {
+                Records::Csv | Records::Jsonl => self.whole_records(&block).map_err(io::Error::other)?,
+                Records::Lines | Records::Nul | Records::Bytes => self.plain(block),
+            }
+            .into(),
+        ))
+    }
+
+    fn plain(&mut self, mut block: Vec<u8>) -> Vec<u8> {
+        if std::mem::take(&mut self.at_start)
+            && self.records == Records::Lines
+            && block.starts_with(BYTE_ORDER_MARK)
+        {
+            block.drain(..BYTE_ORDER_MARK.len());
+        }
+
+        self.last_byte = block.last().copied().or(self.last_byte);
+        // The file's last record must not run into the next file's first.
+        block.extend(
+            self.records
+                .delimiter()
+                .filter(|&end| self.ended && self.last_byte.is_some_and(|last| last != end)),
+        );
+        block
+    }
+
+    fn whole_records(&mut self, block: &[u8]) -> Result<Vec<u8>, String> {
+        let mut records = Vec::with_capacity(block.len() + 1);
+        for chunk in [Some(block)].into_iter().chain(self.ended.then_some(None)) {
+            self.splitter.push(chunk, |record, _| {
+                if !(std::mem::take(&mut self.at_start) && self.records == Records::Csv) {
+                    records.extend_from_slice(record);
+                    records.push(b'\n');
+                }
+                Ok(())
+            })?;
+        }
+        Ok(records)
+    }
+}
+
+/// Where the first record begins that does so within `range`, or else the range's end.
+fn next_record(file: &File, delimiter: u8, range: Range<u64>) -> io::Result<u64> {
+    let Some(mut at) = range.start.checked_sub(1) else { return Ok(0) };
+    while at < range.end {
+        let mut block = vec![0; (range.end - at).min(BLOCK_BYTES / 16) as usize];
+        file.read_exact_at(&mut block, at)?;
+        if let Some(found) = memchr::memchr(delimiter, &block) {
+            return Ok(at + found as u64 + 1);
+        }
+        at += block.len() as u64;
+    }
+    Ok(range.end)
+}
+
+fn check_unchanged(file: &File, expected: &InputFile) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    let touched = matches!(expected.origin, Origin::Path { modified_nanos: then, .. } if then != modified_nanos(&metadata));
+    if touched || metadata.len() != expected.size {
+        return Err(io::Error::other("it has changed since `input` was resolved"));
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Finds the files that a glob names.
+
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use gangway_common::limits;
+use gangway_common::questions::Origin;
+
+/// Where a relative path is looked for.
+pub struct Folders {
+    /// Where tasks run among their artifacts, if they have any. It comes first.
+    pub artifacts: Option<PathBuf>,
+    pub job: PathBuf,
+}
+
+/// A file, and where this executor has it just now.
+pub struct Found {
+    pub origin: Origin,
+    pub path: PathBuf,
+}
+
+impl Folders {
+    /// Files only.
+    pub fn find(&self, pattern: &str) -> Result<Vec<Found>, String> {
+        let (among_artifacts, paths) = self.matches(pattern, Path::is_file)?;
+        let describe = |path: PathBuf| {
+            let origin = match among_artifacts.and_then(|folder| path.strip_prefix(folder).ok()) {
+                Some(inner) => Origin::Artifact(inner.as_os_str().as_bytes().into()),
+                None => {
+                    let metadata = path
+                        .metadata()
+                        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+                    Origin::Path {
+                        path: path.as_os_str().as_bytes().into(),
+                        modified_nanos: modified_nanos(&metadata),
+                    }
+                }
+            };
+            Ok(Found { origin, path })
+        };
+        paths.into_iter().map(describe).collect()
+    }
+
+    /// At least one path, in order of name, after the artifacts' folder if that is where they are.
+    pub(super) fn matches(
+        &self,
+        pattern: &str,
+        wanted: fn(&Path) -> bool,
+    ) -> Result<(Option<&Path>, Vec<PathBuf>), String> {
+        let artifacts =
+            self.artifacts.as_deref().filter(|_| !pattern.starts_with(['/']) && !pattern.starts_with(".."));
+        for (among_artifacts, folder) in
+            artifacts.map(|folder| (Some(folder), folder)).into_iter().chain([(None, &*self.job)])
+        {
+            let mut paths = glob(folder, pattern)?;
+            // A link that leads nowhere is kept, so that it is reported.
+            paths.retain(|path| wanted(path) || !path.exists());
+            if !paths.is_empty() {
+                return Ok((among_artifacts, paths));
+            }
+        }
+        let (job, also) =
+            (self.job.display(), if artifacts.is_some() { "among the artifacts or " } else { "" });
+        Err(match self.job.join(pattern) {
+            _ if artifacts.is_none() && !self.job.is_dir() => {
+                format!(
+                    "there is no folder {job}; set `workdir` to one that every executor has, or use `artifacts`"
+                )
+            }
+            whole if whole.is_dir() => {
+                format!("{pattern} matches no file in {job}; for a folder's files, add /*")
+            }
+            _ => format!("{pattern} matches no file {also}in {job}"),
+        })
+    }
+}
+
+fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
+    // So that a name with brackets in it can be given as it is.
+    if folder.join(pattern).is_file() {
+        return Ok(vec![folder.join(pattern)]);
+    }
+    let full = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let paths = glob::glob_with(&full.to_string_lossy(), options).map_err(|error| error.to_string())?;
+    paths.take(2 * limits::INPUT_FILES).map(|path| path.map_err(|error| error.to_string())).collect()
+}
+
+pub(super) fn modified_nanos(metadata: &Metadata) -> i64 {
+    metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec())
+}

@@ -1,0 +1,143 @@
+//! Looks into the files of `input` once, for all that a task cannot tell from its own cut.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gangway_common::limits;
+use gangway_common::plan::{Format, Records};
+use gangway_common::questions::{Input, InputFile};
+
+use super::{END, Found, Laid, name_of};
+use crate::compression;
+use crate::records::{Columns, Splitter};
+
+/// How many record ends are noted for each cut, which is how even the cuts are.
+const MARKS_PER_CUT: usize = 64;
+
+pub fn survey(mut found: Vec<Found>, format: Format, tasks: u32) -> Result<Input, String> {
+    let mut seen = BTreeSet::new();
+    found.retain(|found| seen.insert(found.path.clone()));
+    if found.len() > limits::INPUT_FILES {
+        return Err(format!("`input` may match at most {} files", limits::INPUT_FILES));
+    }
+    let (mut input, mut columns, mut paths) = (Input::default(), None::<Columns>, Vec::new());
+    for Found { origin, path } in found {
+        let name = name_of(&origin);
+        let mut look = || {
+            let file =
+                describe(&path, InputFile { origin: origin.clone(), size: 0, compression: None }, format)?;
+            if format.records == Records::Csv
+                && let Some(header) = header(&path, &file, format)?
+            {
+                let own = Columns::of(&header, format.separator).map_err(io::Error::other)?;
+                match &columns {
+                    Some(first) => first.check_same(&own).map_err(io::Error::other)?,
+                    None => (columns, input.header) = (Some(own), header),
+                }
+            }
+            io::Result::Ok(file)
+        };
+        let file = look().map_err(|error| format!("cannot read {name}: {error}"))?;
+        input.files.push(file);
+        paths.push(path);
+    }
+    let laid = Laid::new(Arc::new(input));
+    let starts = starts(&laid, &paths, format, tasks)?;
+    Ok(Input { starts, ..Arc::unwrap_or_clone(laid.input) })
+}
+
+fn describe(path: &Path, file: InputFile, format: Format) -> io::Result<InputFile> {
+    let opened = File::open(path)?;
+    let size = opened.metadata()?.len();
+    let head = if format.records == Records::Bytes { Vec::new() } else { compression::head(&opened)? };
+    let compression = compression::detect(&head);
+    let mut start = Vec::new();
+    compression::open(opened, compression)?.take(2).read_to_end(&mut start)?;
+    let is_text = !matches!(format.records, Records::Bytes | Records::Nul);
+    if compression::is_zip(&head) {
+        Err(io::Error::other(
+            "it is a zip archive; list it in `artifacts` and read its files, or set `records: bytes`",
+        ))
+    } else if is_text && matches!(start[..], [0xff, 0xfe] | [0xfe, 0xff]) {
+        Err(io::Error::other("it is UTF-16 text; save it as UTF-8"))
+    } else {
+        Ok(InputFile { size, compression, ..file })
+    }
+}
+
+/// Gives each record, with the offset that follows it, for as long as `each` wants more.
+fn scan(
+    path: &Path,
+    file: &InputFile,
+    format: Format,
+    mut each: impl FnMut(&[u8], u64) -> bool,
+) -> io::Result<()> {
+    let mut reader = compression::open(File::open(path)?, file.compression)?;
+    let (mut splitter, mut block, mut wanted) = (Splitter::of_file(format), Vec::new(), true);
+    while wanted {
+        block.clear();
+        wanted = reader.by_ref().take(64 << 10).read_to_end(&mut block)? > 0;
+        let pushed = splitter.push(wanted.then_some(&block), |record, end| {
+            wanted &= each(record, end);
+            Ok(())
+        });
+        pushed.map_err(io::Error::other)?;
+    }
+    Ok(())
+}
+
+fn header(path: &Path, file: &InputFile, format: Format) -> io::Result<Option<Vec<u8>>> {
+    let mut header = None;
+    scan(path, file, format, |record, _| header.get_or_insert_with(|| record.to_vec()).is_empty())?;
+    Ok(header)
+}
+
+fn starts(laid: &Laid, paths: &[PathBuf], format: Format, tasks: u32) -> Result<BTreeMap<u32, u64>, String> {
+    let files = &laid.input.files;
+    let needs_scan = |file: &InputFile| file.compression.is_some() || format.records == Records::Csv;
+    let mut by_file: BTreeMap<usize, Vec<(u32, u64)>> = BTreeMap::new();
+    for (task, (file, offset)) in (1..tasks).map(|task| (task, laid.boundary(task, tasks))) {
+        if offset > 0 && needs_scan(&files[file]) {
+            by_file.entry(file).or_default().push((task, offset));
+        }
+    }
+    let mut starts = BTreeMap::new();
+    for (index, cuts) in by_file {
+        let file = &files[index];
+        // A file that is small beside a task's share is not worth a reading, and goes whole.
+        let marks = if file.size < laid.total() / u64::from(tasks) / 2 {
+            Vec::new()
+        } else {
+            let marks = record_ends(&paths[index], file, format, MARKS_PER_CUT * cuts.len());
+            marks.map_err(|error| format!("cannot read {}: {error}", name_of(&file.origin)))?
+        };
+        for (task, offset) in cuts {
+            let target = (u128::from(marks.last().copied().unwrap_or(0)) * u128::from(offset)
+                / u128::from(file.size)) as u64;
+            let whole = if marks.is_empty() && offset < file.size / 2 { 0 } else { END };
+            starts.insert(
+                task,
+                marks.get(marks.partition_point(|&mark| mark < target)).copied().unwrap_or(whole),
+            );
+        }
+    }
+    Ok(starts)
+}
+
+/// About `wanted` ends of records, spread evenly over a file of any length.
+fn record_ends(path: &Path, file: &InputFile, format: Format, wanted: usize) -> io::Result<Vec<u64>> {
+    let (mut marks, mut step) = (Vec::new(), 1);
+    scan(path, file, format, |_, end| {
+        if marks.last().is_none_or(|last| end - last >= step) {
+            marks.push(end);
+        }
+        if marks.len() == 2 * wanted {
+            (marks, step) = (marks.iter().copied().step_by(2).collect(), end / wanted as u64);
+        }
+        true
+    })?;
+    Ok(marks)
+}

@@ -1,0 +1,157 @@
+//! What the executor has been told about one job, and how that becomes tasks.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use gangway_common::plan::{Artifact, Plan};
+use gangway_common::protocol::{GangLayout, Launch, Location, Report};
+use gangway_common::questions::{Answer, Question};
+use gangway_common::{Digest, JobId, StageId, TaskAttempt, TaskId};
+use rustc_hash::FxHashMap;
+use tokio_util::sync::CancellationToken;
+
+use crate::answers::Inquiry;
+use crate::input::Laid;
+use crate::shares::unless_stopped;
+use crate::task::{Member, Program, Provisions, Ranks, Task, provide};
+use crate::worker::Worker;
+
+pub struct Job {
+    program: Arc<Program>,
+    inputs: FxHashMap<StageId, Arc<Laid>>,
+    digests: FxHashMap<StageId, Arc<[Digest]>>,
+    pub outputs: FxHashMap<StageId, Arc<[Location]>>,
+    /// Ends the work on its questions.
+    pub finished: CancellationToken,
+}
+
+impl Job {
+    pub fn new(plan: Arc<Plan>, finished: CancellationToken) -> Job {
+        let (inputs, digests, outputs) = Default::default();
+        Job { program: Arc::new(Program::new(plan)), inputs, digests, outputs, finished }
+    }
+
+    pub fn learn(&mut self, stage: StageId, answer: Answer) {
+        match answer {
+            Answer::Input(input) => _ = self.inputs.insert(stage, Arc::new(Laid::new(input))),
+            Answer::Artifacts(digests) => {
+                for (artifact, &digest) in self.program.plan[stage].artifacts.iter().zip(&*digests) {
+                    _ = self.program.pin_of(&artifact.source).set(digest);
+                }
+                self.digests.insert(stage, digests);
+            }
+            Answer::Items(_) | Answer::Output | Answer::Manifest => {}
+        }
+    }
+
+    fn artifacts(&self, stage: StageId) -> Vec<Artifact> {
+        let mut artifacts = self.program.plan[stage].artifacts.clone();
+        for (artifact, &digest) in
+            artifacts.iter_mut().zip(self.digests.get(&stage).into_iter().flat_map(|all| &**all))
+        {
+            artifact.source = artifact.source.pinned(digest);
+        }
+        artifacts
+    }
+
+    pub fn answer(&self, worker: Arc<Worker>, job: JobId, stage: StageId, question: Question) {
+        let (program, artifacts) = (self.program.clone(), self.artifacts(stage));
+        tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
+            let answer =
+                Inquiry { cache: &worker.cache, job, program, stage, artifacts }.answer(question).await;
+            worker.outbox.push(Report::Answered { job, stage, answer });
+        }));
+    }
+
+    pub fn launch(&self, worker: &Arc<Worker>, Launch { id, number, forwarded, item }: Launch) {
+        let mut steering = worker.shares.add_task(id, number);
+        let mut task = Task { forwarded, item, ..self.task(worker, id, number) };
+        worker.spawn(async move {
+            unless_stopped(&mut steering, provide(std::slice::from_mut(&mut task))).await;
+            let keeper = task.worker.keepers.take().await;
+            task.run(keeper, steering).await;
+        });
+    }
+
+    /// Members get their inboxes, artifacts and keepers now, so that starting takes no time.
+    pub fn prepare(&self, worker: &Arc<Worker>, layout: Arc<GangLayout>, items: Vec<(TaskId, String)>) {
+        let (plan, here, GangLayout { job, attempt, number, .. }) =
+            (&self.program.plan, worker.exchange.id(), &*layout);
+        let (attempt, mut ranks, mut listeners) = (*attempt, FxHashMap::default(), Vec::new());
+        for (stage, executors) in
+            layout.stages.iter().filter(|(stage, all)| plan[*stage].gang && all.contains(&here))
+        {
+            ranks.insert(*stage, Arc::new(Ranks::new(attempt, *stage, executors, &worker.exchange)));
+            if executors[0] == here {
+                // With no port the gang is not accepted, and the scheduler tries elsewhere.
+                let Ok(listener) = TcpListener::bind("0.0.0.0:0") else { return };
+                listeners.push((*stage, listener));
+            }
+        }
+        let ports = listeners
+            .iter()
+            .filter_map(|(stage, listener)| Some((*stage, listener.local_addr().ok()?.port())))
+            .collect();
+        let members = layout.members().filter(|&(_, executor)| executor == here);
+        let ids: Vec<_> = members.map(|(task, _)| TaskAttempt { job: *job, attempt, task }).collect();
+        let mut steering = worker.shares.add_gang(
+            &layout,
+            &ids,
+            listeners.into_iter().map(|(_, listener)| listener).collect(),
+        );
+        let ((registration, mut inboxes), mut items) =
+            (worker.exchange.open_inboxes(plan, &layout), BTreeMap::from_iter(items));
+        let member = |id: TaskAttempt| {
+            let (ranks, inboxes) =
+                (ranks.get(&id.task.stage).cloned(), inboxes.remove(&id.task).unwrap_or_default());
+            let member =
+                Member { layout: layout.clone(), ranks, inboxes, _registration: registration.clone() };
+            Task { member: Some(member), item: items.remove(&id.task), ..self.task(worker, id, *number) }
+        };
+        let (mut tasks, worker): (Vec<_>, _) = (ids.into_iter().map(member).collect(), worker.clone());
+        if tasks.iter().any(|task| !task.artifacts.is_empty()) {
+            worker.outbox.push(Report::Fetching { attempt });
+        }
+        worker.clone().spawn(async move {
+            unless_stopped(&mut steering, provide(&mut tasks)).await;
+            let keepers = futures::future::join_all(tasks.iter().map(|_| worker.keepers.take())).await;
+            let doomed = tasks.iter().any(|task| task.provisions.failure.is_some());
+            match keepers.iter().find_map(|keeper| keeper.as_ref().err()) {
+                // The scheduler waits without a limit for an executor that has begun to fetch.
+                Some(error) if tasks.iter().all(|task| task.stage().artifacts.is_empty()) => {
+                    tracing::error!(%error, "cannot accept a gang")
+                }
+                error => {
+                    _ = worker.outbox.push(Report::Accepted {
+                        attempt,
+                        ports,
+                        doomed: doomed || error.is_some(),
+                    })
+                }
+            }
+            for (task, keeper) in tasks.into_iter().zip(keepers) {
+                worker.spawn(task.run(keeper, steering.clone()));
+            }
+        });
+    }
+
+    fn task(&self, worker: &Arc<Worker>, id: TaskAttempt, number: u32) -> Task {
+        let writers = self.program.plan[id.task.stage].from.iter().map(|edge| edge.writer);
+        Task {
+            worker: worker.clone(),
+            program: self.program.clone(),
+            id,
+            number,
+            item: None,
+            input: self.inputs.get(&id.task.stage).cloned(),
+            artifacts: self.artifacts(id.task.stage),
+            outputs: writers
+                .filter_map(|writer| Some((writer, self.outputs.get(&writer)?.clone())))
+                .collect(),
+            forwarded: Vec::new(),
+            member: None,
+            provisions: Provisions::default(),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Runs a task's process to its end, and says what that end means.
+
+use std::io;
+use std::pin::pin;
+
+use futures::future::{Fuse, FusedFuture};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use gangway_common::protocol::{Failure, Outcome};
+use tokio::sync::{Notify, watch};
+
+use super::feed::variable_for;
+use super::pipes::Pipes;
+use super::spool::Hunger;
+use super::{Ran, Task, pmi};
+use crate::exchange::ScratchFile;
+use crate::keeper::{Command, End, Exit, Keeper};
+use crate::shares::{Steering, Wish};
+
+/// Why the executor itself ended a task.
+enum Halt {
+    Fault(Outcome),
+    /// No reader wants more of its output, which is no failure.
+    Unread,
+}
+
+impl Task {
+    /// `named` has the files of its materialized named inputs, each with its variable.
+    pub(super) async fn supervise(
+        &mut self,
+        mut keeper: Keeper,
+        named: &[(String, ScratchFile)],
+        steering: &mut watch::Receiver<Steering>,
+    ) -> io::Result<(Outcome, Ran)> {
+        let mut inboxes =
+            self.member.as_mut().map(|member| std::mem::take(&mut member.inboxes)).unwrap_or_default();
+        let this = &*self;
+        let (Pipes { inputs, pmi, stdout, stderr }, theirs) =
+            Pipes::new(this.stage(), inboxes.iter().filter_map(|inbox| inbox.name.as_ref()))?;
+        let mut spawn = this.spawn(&steering.borrow().ports);
+        spawn.inputs = inputs.iter().map(|(name, _)| name.as_deref().map(variable_for)).collect();
+        for (variable, file) in named {
+            spawn.env.push((variable.clone(), file.path()?.to_string_lossy().into_owned()));
+        }
+        keeper.send(&Command::Spawn(spawn), theirs).await?;
+        if this.stage().pausable {
+            this.worker.shares.note_pausable(this.id, keeper.pid);
+        }
+        if steering.borrow().wish != Wish::Run {
+            steering.mark_changed();
+        }
+
+        let (unread, hunger) = (Notify::new(), (inboxes.len() > 1).then(Hunger::default));
+        // Boxed, so that the many tasks which exchange nothing do not carry these large futures.
+        let mut feeding = FuturesUnordered::new();
+        for (position, (name, pipe)) in inputs.into_iter().enumerate() {
+            let inbox = inboxes.extract_if(.., |inbox| inbox.name == name).next();
+            feeding.push(
+                this.feed(name.is_none(), pipe, inbox, hunger.as_ref())
+                    .map(move |fed| fed.map(|()| position)),
+            );
+        }
+        let serve =
+            |(socket, ranks)| Box::pin(pmi::serve(socket, this.id, ranks, &this.worker.exchange)).fuse();
+        let mut serving = pmi.zip(this.ranks()).map_or_else(Fuse::terminated, serve);
+        let mut reading = pin!(this.read_stdout(stdout, &unread).fuse());
+        let mut logging = pin!(this.read_stderr(stderr).fuse());
+        let (mut written, mut halt) = (None, None);
+        let exit = loop {
+            let mut halt_for = |cause| {
+                halt.get_or_insert(cause);
+                Command::Stop
+            };
+            let command = tokio::select! {
+                biased;
+                exit = keeper.exit() => break exit,
+                Ok(()) = steering.changed() => match steering.borrow().wish {
+                    Wish::Wait | Wish::Run => Command::Resume,
+                    Wish::Pause => Command::Pause,
+                    Wish::Stop => halt_for(Halt::Fault(Outcome::Stopped)),
+                },
+                () = &mut logging => continue,
+                () = unread.notified() => halt_for(Halt::Unread),
+                result = &mut reading => match result {
+                    Ok(all) => {
+                        written = Some(all);
+                        continue;
+                    }
+                    Err(outcome) => halt_for(Halt::Fault(outcome)),
+                },
+                Some(fed) = feeding.next() => {
+                    fed.map_or_else(|outcome| halt_for(Halt::Fault(outcome)), Command::CloseInput)
+                }
+                outcome = &mut serving => halt_for(Halt::Fault(outcome)),
+            };
+            if let Err(error) = keeper.send(&command, Vec::new()).await {
+                break Err(error);
+            }
+        };
+        let Exit { end, ran, strays, mut usage } = match exit {
+            Ok(exit) => exit,
+            Err(error) => {
+                keeper.abandon().await;
+                return Err(error);
+            }
+        };
+        drop((feeding, serving));
+        this.worker.keepers.give_back(keeper);
+        if !logging.is_terminated() {
+            logging.await;
+        }
+        if strays > 0 && !matches!(end, End::OutOfMemory) {
+            this.log(format!("the command exited and left processes behind; ended {strays} of them")).await;
+        }
+
+        usage.exit_code = if let End::Code(code) = end { Some(code as u8) } else { None };
+        let verdict = this.judge(end, halt);
+        let finish = async {
+            // A failed task's last words still count as live output, but must not reach a reader.
+            if !reading.is_terminated() && (verdict.is_ok() || this.stage().is_final()) {
+                written = Some(reading.await.map_err(|fault| verdict.clone().err().unwrap_or(fault))?);
+            }
+            verdict?;
+            this.publish(written.ok_or(Outcome::Stopped)?).await
+        };
+        let outcome = tokio::select! {
+            biased;
+            finished = finish => finished.unwrap_or_else(|outcome| outcome),
+            _ = steering.wait_for(|steering| steering.wish == Wish::Stop) => Outcome::Stopped,
+        };
+        Ok((outcome, Some((ran, usage))))
+    }
+
+    fn judge(&self, end: End, halt: Option<Halt>) -> Result<(), Outcome> {
+        let success = self.stage().success.as_deref().unwrap_or(&[0]);
+        let failure = match (end, halt) {
+            (End::Stopped, Some(Halt::Unread)) => return Ok(()),
+            (End::OutOfMemory, _) => Failure::OutOfMemory(self.stage().resources.memory),
+            // A fault comes before the exit that it may have caused. An order to stop hides no failure.
+            (_, Some(Halt::Fault(outcome))) if outcome != Outcome::Stopped => return Err(outcome),
+            (End::Stopped, _) => return Err(Outcome::Stopped),
+            (End::Code(code), _) if success.contains(&(code as u8)) => return Ok(()),
+            (End::Code(code), _) => Failure::Exit(code),
+            (End::Signal(signal), _) => Failure::Signal(signal),
+            (End::TimeLimit, _) => Failure::TimeLimit,
+            (End::NotStarted(cause), _) => Failure::Other(cause),
+        };
+        Err(Outcome::Failed(failure))
+    }
+}

@@ -1,0 +1,122 @@
+//! Files that clients have uploaded for their jobs, by digest.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use gangway_common::{Digest, Hashing, JobId};
+use gangway_proto::v1::UploadPart;
+use tokio_util::io::ReaderStream;
+use tonic::{Status, Streaming};
+
+use crate::core::Core;
+use crate::driver::Handle;
+
+/// How long a file is kept that no job refers to.
+const GRACE: Duration = Duration::from_secs(3600);
+const SWEEPS: Duration = Duration::from_secs(600);
+const PART_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Uploads {
+    dir: Arc<Path>,
+    quota: u64,
+}
+
+impl Uploads {
+    pub fn new(dir: PathBuf, quota: u64) -> Uploads {
+        Uploads { dir: dir.into(), quota }
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        self.dir.join(digest.to_string())
+    }
+
+    /// Returns whether the file is there.
+    pub async fn renew(&self, digest: Digest) -> bool {
+        let path = self.path(digest);
+        on_disk(move || File::open(path)?.set_modified(SystemTime::now())).await.is_ok()
+    }
+
+    pub async fn put(&self, mut parts: Streaming<UploadPart>, handle: &Handle) -> Result<Digest, Status> {
+        let dir = self.dir.clone();
+        let create = move || fs::create_dir_all(&dir).and_then(|()| tempfile::NamedTempFile::new_in(&dir));
+        let (mut file, mut bytes, mut stated) = (Hashing::new(on_disk(create).await?), 0, String::new());
+        while let Some(UploadPart { sha256, data }) = parts.message().await? {
+            let len = data.len() as u64;
+            (bytes, stated) = (bytes + len, if stated.is_empty() { sha256 } else { stated });
+            if bytes > self.quota {
+                let most = ByteSize(self.quota);
+                return Err(Status::resource_exhausted(format!(
+                    "an upload may be at most {most} (--upload-quota)"
+                )));
+            }
+            let full = || Status::resource_exhausted("the scheduler's disk is full, so it takes no uploads");
+            handle.ask(move |core| core.take_disk(len).then_some(()).ok_or_else(full)).await?;
+            file = on_disk(move || file.write_all(&data).map(|()| file)).await?;
+        }
+        let (file, digest) = file.finish();
+        if digest != stated.parse().map_err(Status::invalid_argument)? {
+            return Err(Status::data_loss(
+                "the upload does not have its stated SHA-256; was the file being written to?",
+            ));
+        }
+        let (dir, path) = (self.dir.clone(), self.path(digest));
+        let keep = move || {
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            dir.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        };
+        on_disk(keep).await.map(|()| digest)
+    }
+
+    pub async fn read(&self, digest: Digest) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
+        let lost = |error| Status::data_loss(format!("the scheduler cannot read its copy: {error}"));
+        let file = tokio::fs::File::open(self.path(digest)).await.map_err(lost)?;
+        Ok(ReaderStream::with_capacity(file, PART_BYTES).map_err(lost).boxed())
+    }
+
+    /// Deletes, now and then, what no job that is kept refers to.
+    pub async fn sweep(self, handle: Handle) {
+        loop {
+            if self.dir.exists()
+                && let Ok(used) = handle.ask(|core| Ok(in_use(core))).await
+            {
+                let uploads = self.clone();
+                _ = on_disk(move || uploads.delete_unused(&used))
+                    .await
+                    .inspect_err(|status| tracing::warn!("{}", status.message()));
+            }
+            tokio::time::sleep(SWEEPS).await;
+        }
+    }
+
+    fn delete_unused(&self, used: &BTreeSet<Digest>) -> io::Result<()> {
+        for entry in fs::read_dir(&self.dir)?.flatten() {
+            let is_used =
+                entry.file_name().to_string_lossy().parse().is_ok_and(|digest| used.contains(&digest));
+            if !is_used && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > GRACE) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn in_use(core: &Core) -> BTreeSet<Digest> {
+    core.cluster.jobs(JobId(0)).flat_map(|job| job.plan.uploads()).collect()
+}
+
+async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Status> {
+    let done = tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten();
+    done.map_err(|error| Status::resource_exhausted(format!("the scheduler cannot keep uploads: {error}")))
+}

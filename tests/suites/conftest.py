@@ -1,0 +1,83 @@
+"""A real scheduler and executors, for the suites that need more than Rust."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARIES = Path(os.environ.get("GANGWAY_BINARIES", ROOT / "target/debug"))
+PATIENCE = 180
+
+
+def until(what, condition):
+    """Returns the first true value of `condition`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.05)
+    return value
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = {}
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("GANGWAY_")}
+        self.env |= {"XDG_STATE_HOME": str(folder / "home"), "PATH": f"{BINARIES}:{os.environ['PATH']}"}
+        self.access = folder / "state/client.access"
+
+    def start(self, name, *command, **options):
+        """Kills any earlier process of that name."""
+        self.kill(name)
+        with open(self.folder / f"{name}.log", "ab") as log:
+            options = {"cwd": self.folder, "env": self.env, "stdin": subprocess.DEVNULL} | options
+            self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log, **options)
+        return self.processes[name]
+
+    def kill(self, name):
+        if process := self.processes.pop(name, None):
+            process.kill()
+            process.wait()
+
+    def start_scheduler(self, *flags):
+        listen = json.loads(self.access.read_text())["address"] if self.access.exists() else "127.0.0.1:0"
+        self.start("scheduler", "gangway-scheduler", "--state-dir=state", f"--listen={listen}", *flags)
+        until("the scheduler answers", lambda: self.attempt("executors").returncode == 0)
+
+    def start_executor(self, name, *flags):
+        access = self.access.with_name("executor.access")
+        self.start(name, "gangway-executor", f"--access={access}", f"--name={name}", f"--work-dir={name}", *flags)
+        until(f"{name} registers", lambda: name in [executor["name"] for executor in self.json("executors")])
+
+    def attempt(self, *arguments):
+        command = ["gangway", f"--access={self.access}", *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=PATIENCE)
+
+    def gangway(self, *arguments):
+        ran = self.attempt(*arguments)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    def submit(self, *arguments):
+        return self.gangway("submit", *arguments).strip()
+
+    def json(self, *arguments):
+        return json.loads(self.gangway(*arguments, "--json"))
+
+    def example(self, name):
+        return Path(shutil.copytree(ROOT / "examples" / name, self.folder / name))
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = Cluster(tmp_path)
+    yield cluster
+    for name in reversed(list(cluster.processes)):
+        cluster.kill(name)
+    for log in sorted(tmp_path.glob("*.log")):
+        print(f"--- {log.name}\n{log.read_text(errors='replace')[-3000:]}")
