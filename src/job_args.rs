@@ -108,7 +108,7 @@ impl JobArgs {
                     bail!("stdin has the job file, so the job cannot read it as well")
                 }
                 STDIN => client.upload_stream(&name, std::io::stdin()).await?,
-                _ => client.upload_path(&name, file.parent().unwrap_or(file).join(&name)).await?,
+                _ => client.upload_path(&name, file.parent().unwrap_or(file).into()).await?,
             });
         }
         Ok(())

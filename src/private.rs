@@ -82,7 +82,7 @@ pub async fn with_private_cluster<T>(
         ("127.0.0.1:0".into(), u64::MAX, u64::MAX);
     executor.offer.resource.extend((!gpus).then(|| (gangway_common::GPU.into(), 0)));
     (executor.name, executor.offer.vcores) = (Some("local".into()), vcores);
-    let mut config = scheduler.config(dir.path().into());
+    let mut config = scheduler.config(dir.path().into())?;
     let settings = &mut config.settings;
     settings.fixed_size = true;
     settings.admission.starvation_threshold =

@@ -14,7 +14,7 @@ use crate::print;
 
 #[derive(clap::Args)]
 pub struct WorkloadArgs {
-    /// A JSON Lines file, an SWF log (either may be gzipped), or a scenario: wide, narrow, long or flood
+    /// A JSON Lines file, an SWF log (either may be gzipped), or a scenario: wide, narrow, long, flood or bursty
     #[arg(default_value = "wide")]
     workload: PathBuf,
     /// Which of a scenario's random workloads to use [default: 1]

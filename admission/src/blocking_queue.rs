@@ -152,6 +152,21 @@ impl BlockingQueue {
         Some((WorkId { job: head.place.job, part: *parts.first()? }, self.classes[head.class].request))
     }
 
+    /// What each class asks for, with all its tasks that wait, from the highest priority down.
+    pub fn classes(&self) -> impl Iterator<Item = (TaskRequest, impl Iterator<Item = &Tasks>)> {
+        self.heads.keys().rev().map(move |&Head { class, .. }| {
+            let of_job = move |&Place { job, .. }: &Place| {
+                let parts = self.jobs[&job]
+                    .waiting
+                    .iter()
+                    .filter(move |(known, _)| *known == class)
+                    .flat_map(|(_, parts)| parts);
+                parts.map(move |&part| &self.tasks[&WorkId { job, part }])
+            };
+            (self.classes[class].request, self.classes[class].places.iter().flat_map(of_job))
+        })
+    }
+
     pub fn place_of(&self, job: JobId) -> Option<Place> {
         self.jobs.get(&job).map(|job| job.place)
     }

@@ -78,6 +78,11 @@ impl Verdicts {
         lacking.map_or(Ok(penalty), |name| Err(Exclusion::Lacks(name.clone())))
     }
 
+    /// For an executor that does not exist yet.
+    pub fn foresee(&self, traits: &Traits, capacity: &Amounts) -> Result<Penalty, Exclusion> {
+        self.judge(&(traits.clone(), capacity.named.keys().cloned().collect()))
+    }
+
     fn learn(&mut self, kind: usize, signature: &Signature) {
         if let Ok(penalty) = self.judge(signature) {
             self.eligible.grow_and_insert(kind);

@@ -9,6 +9,7 @@ mod executors;
 mod fit;
 mod gang_queue;
 mod grants;
+mod growth;
 mod invariants;
 mod kinds;
 mod lending;
@@ -34,6 +35,7 @@ use gangway_common::{Amounts, ExecutorId, Time};
 
 pub use executors::Usage;
 pub use grants::GrantId;
+pub use growth::{Growth, Need, Prospect};
 pub use kinds::RulesId;
 pub use request::{Decision, GangRequest, Share, Slots, TaskRequest, WorkId};
 pub use resources::{NAMES, Resources};

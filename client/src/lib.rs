@@ -130,6 +130,11 @@ impl Client {
         self.call(v1::ListExecutorsRequest {}, list).await
     }
 
+    pub async fn pools(&self) -> Result<Vec<v1::Pool>> {
+        let list = |mut rpc: Rpc, request| async move { rpc.list_pools(request).await };
+        Ok(self.call(v1::ListPoolsRequest {}, list).await?.pools)
+    }
+
     pub async fn taint(&self, request: v1::TaintExecutorRequest) -> Result<v1::Executor> {
         self.call(request, |mut rpc, request| async move { rpc.taint_executor(request).await }).await
     }

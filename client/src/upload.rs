@@ -14,10 +14,12 @@ const PART_BYTES: usize = 1 << 20;
 
 impl Client {
     /// Uploads a file, or a folder without its hidden files and without what `.gitignore` names.
-    /// `name` is how the job's definition writes the path.
-    pub async fn upload_path(&self, name: &str, path: PathBuf) -> Result<v1::Upload> {
+    /// `name` is the path as the job's definition has it, relative to `base`.
+    pub async fn upload_path(&self, name: &str, base: PathBuf) -> Result<v1::Upload> {
+        let path = base.join(name);
         let folder = path.is_dir();
-        let prepare = move || if folder { spool(|to| pack(&path, to)) } else { hash(File::open(path)?) };
+        let prepare =
+            move || if folder { spool(|to| pack(&path, &base, to)) } else { hash(File::open(path)?) };
         Ok(v1::Upload { folder, ..self.upload(name, prepare).await? })
     }
 
@@ -88,17 +90,28 @@ fn spool(write: impl FnOnce(&mut BufWriter<Hashing<File>>) -> io::Result<()>) ->
 }
 
 /// The same contents give the same bytes, so an unchanged folder is neither sent nor fetched again.
-fn pack(folder: &Path, to: impl io::Write) -> io::Result<()> {
+fn pack(folder: &Path, base: &Path, to: impl io::Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(zstd::Encoder::new(to, 1)?);
     archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
     let folder = folder.canonicalize()?;
     let mut walk = ignore::WalkBuilder::new(&folder);
-    // Outside a repository, a `.gitignore` further up is not about this folder.
+    // Outside a repository, a `.gitignore` above the job's folder is not about it.
     let in_repository = folder.ancestors().any(|above| above.join(".git").exists());
     walk.require_git(in_repository).parents(in_repository).ignore(false).sort_by_file_name(Ord::cmp);
-    // A rule with `!` can bring a hidden file back.
-    walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let base = Path::new(".").join(base).canonicalize()?;
+    let between = folder.ancestors().skip(1).take_while(|above| !in_repository && above.starts_with(&base));
+    let outer: Vec<_> =
+        between.map(|above| ignore::gitignore::Gitignore::new(above.join(".gitignore")).0).collect();
+    walk.filter_entry(move |entry| {
+        // A rule with `!` could otherwise bring a hidden file back.
+        let (is_hidden, is_dir) = (
+            entry.file_name().as_encoded_bytes().starts_with(b"."),
+            entry.file_type().is_some_and(|kind| kind.is_dir()),
+        );
+        entry.depth() == 0
+            || !is_hidden && !outer.iter().any(|rules| rules.matched(entry.path(), is_dir).is_ignore())
+    });
     for entry in walk.build().skip(1) {
         let entry = entry.map_err(io::Error::other)?;
         if entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir() || kind.is_symlink()) {

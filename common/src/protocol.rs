@@ -22,10 +22,14 @@ pub struct Registration {
     pub name: String,
     /// Identifies its work folder, which one executor at a time can hold.
     pub home: String,
+    /// New each time that it starts afresh. It tells a hello that is repeated from a restart.
+    pub life: u64,
     /// Where its peers reach it.
     pub address: String,
     pub capacity: Amounts,
     pub traits: Traits,
+    /// Whether a pool has launched it, under this name.
+    pub pooled: bool,
 }
 
 /// The first message of a connection.
@@ -117,6 +121,10 @@ pub enum Order {
     Resume {
         attempt: AttemptId,
     },
+    /// Copy this materialized output from the executor that has it.
+    Adopt(Handover),
+    /// This output is now to be read from the given executor, and the one that had it can delete it.
+    Moved(Handover, ExecutorId),
     /// Nothing needs the stage's materialized output any more.
     Release {
         job: JobId,
@@ -130,6 +138,16 @@ pub enum Order {
     Shelve {
         job: JobId,
     },
+}
+
+/// Some of a stage's materialized output, on its way from an executor that is to go.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Handover {
+    pub job: JobId,
+    pub stage: StageId,
+    pub from: ExecutorId,
+    /// Tasks, each with the attempt that wrote its output.
+    pub outputs: Arc<[(u32, AttemptId)]>,
 }
 
 /// Starts one blocking task.
@@ -200,6 +218,7 @@ pub enum Report {
         ran: Duration,
         usage: Option<Usage>,
     },
+    Adopted(Handover, Result<(), String>),
     /// What was shelved for the job has been deleted.
     Dropped(JobId),
     /// The bytes that each pausable task really holds.

@@ -29,7 +29,8 @@ pub enum Answer {
     Artifacts(Arc<[Digest]>),
     Items(Arc<[String]>),
     Input(Arc<Input>),
-    Output,
+    /// With the claim that it has left in the folder.
+    Output(Arc<str>),
     Manifest,
 }
 

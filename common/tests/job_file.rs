@@ -19,6 +19,12 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("artifacts: [{uri: 'http://h/x', sha256: abc}]", "4: `abc` is not a SHA-256"),
         ("artifacts: [{uri: 'http://h/x', as: ../x}]", "4: `../x` would be outside"),
         ("artifacts: ['http://user:secret@h/?token=1']", "4: http://h/ has no file name"),
+        ("each: [{lr: 1}]", "4: this should be a single value"),
+        (
+            "records: csv\n- {name: b, run: x}\n- {name: c, run: x, from: [a, b]}",
+            "6: stage `c` would get CSV and other records mixed",
+        ),
+        ("input: a.csv\n- {name: b, run: x, from: a, key: 1}", "5: `key` would look for tabs"),
         ("each: []", "4: `each` has no items"),
         ("each: a.txt", "4: this should be a list of items"),
         ("each: [a]\n  tasks: 2", "4: give `tasks` or `each`"),

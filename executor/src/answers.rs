@@ -55,12 +55,13 @@ impl Inquiry<'_> {
             }
             (Question::Output | Question::Manifest, None) => Err("it has no `output`".into()),
             (Question::Output | Question::Manifest, Some(destination)) => {
-                let folder = destination.folder.clone();
+                let (folder, claim) = (destination.folder.clone(), self.program.claim(id));
                 let act = move || match question {
                     Question::Output => {
-                        output::make_ready(&destination, || files_read(&plan, id)).map(|()| Answer::Output)
+                        output::make_ready(&destination, || files_read(&plan, id)).map(Answer::Output)
                     }
-                    _ => output::write_manifest(job, &plan[id], &destination).map(|()| Answer::Manifest),
+                    _ => output::write_manifest(job, &plan[id], &destination, &claim)
+                        .map(|()| Answer::Manifest),
                 };
                 off_loop(act).await.map_err(|error| format!("`output` {folder}: {error}"))
             }

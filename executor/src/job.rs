@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use gangway_common::plan::{Artifact, Plan};
-use gangway_common::protocol::{GangLayout, Launch, Location, Report};
+use gangway_common::protocol::{GangLayout, Handover, Launch, Location, Report};
 use gangway_common::questions::{Answer, Question};
 use gangway_common::{Digest, JobId, StageId, TaskAttempt, TaskId};
 use rustc_hash::FxHashMap;
@@ -41,7 +41,8 @@ impl Job {
                 }
                 self.digests.insert(stage, digests);
             }
-            Answer::Items(_) | Answer::Output | Answer::Manifest => {}
+            Answer::Output(claim) => _ = self.program.claims[stage.index()].set(claim),
+            Answer::Items(_) | Answer::Manifest => {}
         }
     }
 
@@ -61,6 +62,13 @@ impl Job {
             let answer =
                 Inquiry { cache: &worker.cache, job, program, stage, artifacts }.answer(question).await;
             worker.outbox.push(Report::Answered { job, stage, answer });
+        }));
+    }
+
+    pub fn adopt(&self, worker: Arc<Worker>, handover: Handover) {
+        tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
+            let result = worker.exchange.adopt(&handover).await;
+            worker.outbox.push(Report::Adopted(handover, result));
         }));
     }
 

@@ -30,6 +30,7 @@ use gangway_common::placement::Traits;
 use gangway_proto::access::Access;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use capacity::{machine_memory, machine_vcores};
 pub use gpus::machine_gpus;
@@ -61,6 +62,10 @@ pub struct Config {
     pub kill_grace: Duration,
     /// How long running tasks get to finish when the executor is asked to leave.
     pub drain_grace: Duration,
+    /// It leaves by itself after this long.
+    pub leave_after: Option<Duration>,
+    /// A pool has launched it. It then exits once it is not wanted, and leaves nothing in its work folder.
+    pub pooled: bool,
 }
 
 /// How the executor's owner steers it.
@@ -80,12 +85,27 @@ pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
     check_name(&config.name).map_err(anyhow::Error::msg)?;
     Access::load(&config.access)?;
     let (config, work_dir) = (Arc::new(config.clone()), Arc::new(WorkDir::open(&config).await?));
-    loop {
-        match Life::new(config.clone(), work_dir.clone(), controls.clone())?.run().await? {
-            Ended::Left => return Ok(()),
-            Ended::GivenUp => tracing::warn!("the scheduler gave this executor up, so it starts afresh"),
+    let drain = controls.drain.clone();
+    let _timer = config.leave_after.map(|after| {
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(after).await;
+            drain.cancel();
+        }))
+    });
+    let live = async {
+        while let Ended::GivenUp =
+            Life::new(config.clone(), work_dir.clone(), controls.clone())?.run().await?
+            && !config.pooled
+        {
+            tracing::warn!("the scheduler gave this executor up, so it starts afresh");
         }
+        Ok(())
+    };
+    let result = live.await;
+    if config.pooled {
+        work_dir.remove(&config.access);
     }
+    result
 }
 
 /// Runs what would hold up the event loop, such as work on files.

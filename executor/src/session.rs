@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use gangway_common::ExecutorId;
@@ -34,6 +34,9 @@ const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 /// Tasks stop after this part of the scheduler's timeout, which leaves a margin before they run elsewhere.
 const LEASE_PART: f64 = 0.8;
 
+/// How long a pool's executor waits for its scheduler: when it is idle, and when it has work.
+const ORPHANED: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(3600)];
+
 pub enum Ended {
     Left,
     GivenUp,
@@ -44,6 +47,7 @@ pub struct Life {
     work_dir: Arc<WorkDir>,
     controls: Controls,
     worker: Arc<Worker>,
+    nonce: u64,
     key: KeyPair,
     /// Bound before the first hello, which tells its address. It is served once there is a certificate.
     listener: Option<(TcpListener, String)>,
@@ -69,7 +73,16 @@ impl Life {
         lease::write(&work_dir.lock, Duration::ZERO)?;
         let worker = Arc::new(Worker::new(&config, work_dir.clone())?);
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        Ok(Life { config, work_dir, controls, worker, key, listener: None, registered: None })
+        Ok(Life {
+            config,
+            work_dir,
+            controls,
+            worker,
+            nonce: getrandom::u64()?,
+            key,
+            listener: None,
+            registered: None,
+        })
     }
 
     pub async fn run(mut self) -> anyhow::Result<Ended> {
@@ -85,12 +98,14 @@ impl Life {
     }
 
     async fn stay_connected(&mut self) -> anyhow::Result<Ended> {
-        let (mut retry, mut last_cause) = (FIRST_RETRY, String::new());
+        let (mut retry, mut last_cause, mut alone_since) = (FIRST_RETRY, String::new(), Instant::now());
         loop {
             let broken = match tokio::time::timeout(WELCOME_TIMEOUT, self.connect()).await {
                 Ok(Ok(connection)) => {
                     (retry, last_cause) = (FIRST_RETRY, String::new());
-                    self.converse(connection).await
+                    let broken = self.converse(connection).await;
+                    alone_since = Instant::now();
+                    broken
                 }
                 Ok(Err(broken)) => broken,
                 Err(_) => Break::Passing("it did not answer".into()),
@@ -99,6 +114,12 @@ impl Life {
                 _ if self.worker.has_left() => return Ok(Ended::Left),
                 Break::GivenUp => return Ok(Ended::GivenUp),
                 Break::Fatal(error) => return Err(error),
+                Break::Passing(cause)
+                    if self.config.pooled
+                        && alone_since.elapsed() > ORPHANED[usize::from(self.worker.is_needed())] =>
+                {
+                    anyhow::bail!("there is no scheduler to work for: {cause}")
+                }
                 Break::Passing(cause) if cause != last_cause => {
                     tracing::warn!("no connection to the scheduler, trying again: {cause}");
                     last_cause = cause;
@@ -117,7 +138,10 @@ impl Life {
         self.worker.cache.downloader.use_scheduler(channel.clone());
         let (hello, said_at) = (self.hello(&access).await?, lease::now());
         let (up, frames) = mpsc::channel(2);
-        _ = up.try_send(Frame::of(&Up::Hello { hello, public_key: self.key.der_bytes().to_vec() }));
+        _ = up.try_send(Frame::of(&Up::Hello {
+            hello: Box::new(hello),
+            public_key: self.key.der_bytes().to_vec(),
+        }));
         let mut request = Request::new(ReceiverStream::new(frames));
         request.metadata_mut().insert(VERSION_KEY, MetadataValue::from_static(VERSION));
         let response =
@@ -173,8 +197,16 @@ impl Life {
             Some((_, address)) => address.clone(),
             None => self.listen(access).await?,
         };
-        let Config { name, capacity, traits, .. } = (*self.config).clone();
-        let registration = Registration { name, home: self.work_dir.home.clone(), address, capacity, traits };
+        let Config { name, capacity, traits, pooled, .. } = (*self.config).clone();
+        let registration = Registration {
+            name,
+            home: self.work_dir.home.clone(),
+            life: self.nonce,
+            address,
+            capacity,
+            traits,
+            pooled,
+        };
         Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, ..)| id)))
     }
 

@@ -59,6 +59,20 @@ impl WorkDir {
         }
     }
 
+    /// Takes away only what is the executor's own.
+    pub fn remove(&self, access: &Path) {
+        let Some(dir) = self.exchange.parent() else { return };
+        [&self.exchange, &self.cache, &self.tasks, &dir.join("gangway-programs")]
+            .into_iter()
+            .for_each(|folder| _ = artifacts::remove(folder));
+        let own_access = std::path::absolute(access).ok().filter(|path| path.parent() == Some(dir));
+        [dir.join("executor.id"), dir.join("executor.lock")]
+            .into_iter()
+            .chain(own_access)
+            .for_each(|file| _ = fs::remove_file(file));
+        _ = fs::remove_dir(dir);
+    }
+
     fn prepare(dir: &Path, lock: File, config: &Config) -> io::Result<WorkDir> {
         let home = dir.join("executor.id");
         let [exchange, cache, tasks] =

@@ -106,6 +106,10 @@ impl Worker {
             Order::Stop { attempt } => self.shares.wish(attempt, Wish::Stop),
             Order::Pause { attempt } => self.shares.wish(attempt, Wish::Pause),
             Order::Resume { attempt } => self.shares.wish(attempt, Wish::Run),
+            Order::Adopt(handover) => {
+                _ = jobs.get(&handover.job).map(|job| job.adopt(self.clone(), handover))
+            }
+            Order::Moved(handover, to) => self.exchange.note_move(handover, to),
             Order::Release { job, stage } => self.exchange.release(job, stage),
             Order::Forget { job } => {
                 jobs.remove(&job).inspect(|job| job.finished.cancel());
@@ -167,9 +171,13 @@ impl Worker {
         self.tasks.is_closed() && self.tasks.is_empty()
     }
 
+    pub fn is_needed(&self) -> bool {
+        !self.tasks.is_empty() || self.exchange.keeps_files()
+    }
+
     /// Waits until no task runs here and no job needs files from here.
     pub async fn until_unneeded(&self) {
-        while !self.tasks.is_empty() || self.exchange.keeps_files() {
+        while self.is_needed() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }

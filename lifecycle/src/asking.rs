@@ -16,14 +16,20 @@ pub(crate) struct Answers {
     artifacts: Option<Arc<[Digest]>>,
     items: Option<Arc<[String]>>,
     input: Option<Arc<Input>>,
-    output_is_ready: bool,
+    claim: Option<Arc<str>>,
     pub has_manifest: bool,
 }
 
 impl Answers {
     /// What tasks need of them.
     pub fn to_tell(&self) -> impl Iterator<Item = Answer> + use<> {
-        self.artifacts.clone().map(Answer::Artifacts).into_iter().chain(self.input.clone().map(Answer::Input))
+        [
+            self.artifacts.clone().map(Answer::Artifacts),
+            self.input.clone().map(Answer::Input),
+            self.claim.clone().map(Answer::Output),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// For a retry, so that files which were mended are read. Those that some task has had its cut of stay.
@@ -69,7 +75,7 @@ impl Job {
             (Question::Artifacts, answers.artifacts.is_none() && unpinned()),
             (Question::Items, stage.each.is_some() && self.is_uncounted(id)),
             (Question::Input, answers.input.is_none() && !stage.input.is_empty()),
-            (Question::Output, !answers.output_is_ready && stage.output.is_some()),
+            (Question::Output, answers.claim.is_none() && stage.output.is_some()),
         ];
         questions.into_iter().find_map(|(question, is_open)| is_open.then_some(question))
     }
@@ -84,7 +90,7 @@ impl Job {
         match answer {
             Answer::Artifacts(digests) => answers.artifacts = Some(digests),
             Answer::Input(input) => answers.input = Some(input),
-            Answer::Output => answers.output_is_ready = true,
+            Answer::Output(claim) => answers.claim = Some(claim),
             Answer::Manifest => answers.has_manifest = true,
             Answer::Items(items) => {
                 answers.items = Some(items.clone());

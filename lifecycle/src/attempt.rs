@@ -62,7 +62,7 @@ impl Cluster {
         let job = self.job_mut(id);
         job[task.stage].set_running(task.index, Some(launch.attempt));
         job.attempts.insert(launch.attempt);
-        self.executor_mut(launch.executor).attempts.insert(launch.attempt);
+        self.executor_mut(launch.executor).begin(launch.attempt);
         self.by_grant.insert(grant, launch.attempt);
         let kind = Kind::Task(BlockingTask { task, launch, grant, paused_at: None });
         self.attempts.insert(launch.attempt, Attempt { job: id, stopping: false, evicted: None, kind });

@@ -3,7 +3,7 @@
 use gangway_common::protocol::Order;
 use gangway_common::{ExecutorId, JobId};
 
-use crate::{Cluster, Record, StoredExecutor};
+use crate::{Cluster, Record, StoredExecutor, StoredLaunch};
 
 #[derive(Default)]
 pub struct Effects {
@@ -18,8 +18,8 @@ pub struct Effects {
     pub commit_first: bool,
     /// Jobs whose status has changed. A job can be listed more than once.
     pub touched: Vec<JobId>,
-    /// For the log: which executors have gone, and how.
-    pub departures: Vec<String>,
+    /// For the log, such as which executors have gone, and how.
+    pub warnings: Vec<String>,
 }
 
 /// An edit to what a restarted scheduler starts from.
@@ -30,6 +30,8 @@ pub enum Change {
     JobRemoved(JobId),
     Executor(ExecutorId, StoredExecutor),
     ExecutorRemoved(ExecutorId),
+    /// By its executor's name. `None` removes it. Providers must not act before this is committed.
+    Launch(String, Option<StoredLaunch>),
 }
 
 impl Cluster {
@@ -53,6 +55,7 @@ impl Cluster {
     pub(crate) fn touch(&mut self, job: JobId) {
         if self.effects.touched.last() != Some(&job) {
             self.effects.touched.push(job);
+            self.note_demand();
         }
     }
 

@@ -77,8 +77,11 @@ impl Cluster {
             }
         }
         self.release_rules(id);
+        self.handovers.forget_job(id);
         for executor in std::mem::take(&mut self.job_mut(id).executors) {
-            self.executors.entry(executor).and_modify(|executor| _ = executor.sent.remove(&id));
+            self.executors
+                .entry(executor)
+                .and_modify(|executor| _ = (executor.sent.remove(&id), executor.jobs.remove(&id)));
             self.order(executor, self.jobs[&id].parting_order());
         }
     }

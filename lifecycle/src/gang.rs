@@ -128,7 +128,7 @@ impl Cluster {
             Attempt { job: id, stopping: false, evicted: None, kind: Kind::Gang(Box::new(gang)) },
         );
         for executor in executors {
-            self.executor_mut(executor).attempts.insert(attempt);
+            self.executor_mut(executor).begin(attempt);
             self.plan_eviction(executor, attempt);
         }
         self.touch(id);

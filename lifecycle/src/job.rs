@@ -188,6 +188,7 @@ impl Job {
                 self.take_answer(stage, Answer::Input(Arc::new(format_1::input(files))))
             }
             Record::Answered { stage, ref answer } => self.take_answer(stage, answer.clone()),
+            Record::Moved { stage, ref tasks, to } => self[stage].move_outputs(tasks, to),
             Record::Used { task, usage } => self[task.stage].set_usage(task.index, usage),
             Record::Launched { task, launch } => _ = self.launched.insert(task, launch),
             Record::GangStarted { ref layout, ref ports, at } => {

@@ -8,9 +8,9 @@ use gangway_common::plan::Partition;
 use gangway_common::protocol::{Launch, Location, Order};
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 
+use crate::Cluster;
 use crate::attempt::Kind;
 use crate::record::{Launched, Record};
-use crate::{Cluster, Task};
 
 impl Cluster {
     pub(crate) fn carry_out(&mut self, decision: Decision) {
@@ -37,8 +37,7 @@ impl Cluster {
         let launch =
             Launched { attempt, number: job[stage].task(index).attempts + 1, executor, started: self.now };
         let forward = job.plan[stage].from.iter().filter(|edge| edge.partition == Partition::Forward);
-        let forwarded: Vec<_> =
-            forward.map(|edge| (edge.writer, location(&job[edge.writer].task(index)))).collect();
+        let forwarded: Vec<_> = forward.map(|edge| (edge.writer, job[edge.writer].location(index))).collect();
         let item = job.item(task).map(str::to_owned);
         if !job.plan[stage].rerun {
             self.record_first(id, Record::Launched { task, launch });
@@ -100,7 +99,7 @@ impl Cluster {
         let progress = &mut self.job_mut(job)[stage];
         let locations = progress.locations.1.clone().unwrap_or_else(|| {
             progress.locations.0 += 1;
-            progress.tasks().map(|(_, task)| location(task)).collect()
+            progress.tasks().map(|(index, _)| progress.location(index)).collect()
         });
         progress.locations.1 = Some(locations.clone());
         (progress.locations.0, locations)
@@ -109,11 +108,15 @@ impl Cluster {
     pub(crate) fn introduce_job(&mut self, executor: ExecutorId, id: JobId) {
         if let Entry::Vacant(sent) = self.executor_mut(executor).sent.entry(id) {
             sent.insert(Default::default());
-            let job = self.job_mut(id);
-            job.executors.insert(executor);
-            let plan = job.plan.clone();
+            self.note_job_on(executor, id);
+            let plan = self.jobs[&id].plan.clone();
             self.order(executor, Order::Job { job: id, plan });
         }
+    }
+
+    pub(crate) fn note_job_on(&mut self, executor: ExecutorId, id: JobId) {
+        self.job_mut(id).executors.insert(executor);
+        self.executor_mut(executor).jobs.insert(id);
     }
 
     pub(crate) fn introduce_peer(&mut self, executor: ExecutorId, peer: ExecutorId) {
@@ -127,8 +130,4 @@ impl Cluster {
             );
         }
     }
-}
-
-fn location(task: &Task) -> Location {
-    Location { executor: task.executor, attempt: task.attempt }
 }

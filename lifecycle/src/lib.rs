@@ -11,17 +11,20 @@ pub mod format_1;
 mod gang;
 mod gang_start;
 
+mod handover;
 mod invariants;
 mod job;
 mod launch;
 mod lineage;
 mod membership;
+mod pools;
 mod progress;
 mod queueing;
 mod reconnect;
 mod record;
 mod requests;
 mod restore;
+mod scaling;
 mod submit;
 mod taints;
 mod why;
@@ -39,13 +42,15 @@ pub use effects::{Change, Effects};
 pub use finish::RetryError;
 pub use job::{Job, JobState};
 pub use membership::{ExecutorState, JoinError, StoredExecutor};
+pub use pools::{Launch, LaunchFailure, LaunchState, Pool, PoolSettings, Request, StoredLaunch};
 pub use progress::{Note, Progress, Task, TaskState};
 pub use reconnect::Welcome;
 pub use record::{Ending, Launched, Raise, Record};
 pub use submit::SubmitError;
-pub use why::{Reason, Waiting};
+pub use why::{Prospects, Reason, Waiting};
 
 use self::attempt::Attempt;
+use self::handover::Handovers;
 use self::membership::Executor;
 
 #[derive(Clone, Copy, Debug)]
@@ -101,6 +106,12 @@ pub struct Cluster {
     unanswerable: BTreeSet<(JobId, StageId)>,
     /// When some attempt on an executor may have borne a `NoExecute` taint for long enough.
     eviction_checks: BTreeSet<(Time, ExecutorId)>,
+    handovers: Handovers,
+    pools: Vec<Pool>,
+    pools_reviewed_at: Time,
+    review_pools_at: Time,
+    /// How many executors pools have asked for in this epoch.
+    launched: u64,
     last_id: u64,
     effects: Effects,
 }
@@ -131,6 +142,11 @@ impl Cluster {
             unasked: BTreeSet::new(),
             unanswerable: BTreeSet::new(),
             eviction_checks: BTreeSet::new(),
+            handovers: Handovers::default(),
+            pools: Vec::new(),
+            pools_reviewed_at: Time::ZERO,
+            review_pools_at: Time::NEVER,
+            launched: 0,
             last_id: u64::from(epoch) << EPOCH_SHIFT,
             effects: Effects::default(),
         }
@@ -156,13 +172,14 @@ impl Cluster {
             }
             Report::Dropped(job) if self.jobs.contains_key(&job) => self.lose_outputs(job, executor),
             Report::Dropped(_) => {}
+            Report::Adopted(handover, result) => self.adopted(executor, handover, result),
             Report::Output(output) => return self.is_running_on(executor, output.id).then_some(output),
             Report::Ended { id, outcome, ran, usage } => {
                 self.task_reported(executor, id, outcome, ran, usage)
             }
             Report::Memory(tasks) => self.observe_memory(executor, tasks),
             Report::Leaving => self.executor_leaving(executor),
-            Report::Left => self.lose_executor(executor, "left"),
+            Report::Left => self.lose_executor(executor, Some("left")),
         }
         None
     }
@@ -186,6 +203,10 @@ impl Cluster {
             self.admission.revive_offers(self.now, &mut decisions);
             decisions.drain(..).for_each(|decision| self.carry_out(decision));
             if self.dirty.is_empty() {
+                self.review_pools();
+                self.hand_over();
+            }
+            if self.dirty.is_empty() {
                 return;
             }
         }
@@ -194,7 +215,11 @@ impl Cluster {
     /// When [`Self::revive_offers`] must next be called if nothing else happens.
     pub fn next_deadline(&self) -> Option<Time> {
         let deadlines = [
-            self.admission.next_deadline().filter(|_| self.awaited.is_empty()),
+            [self.admission.next_deadline(), self.handovers.deadline(), Some(self.review_pools_at)]
+                .into_iter()
+                .flatten()
+                .min()
+                .filter(|_| self.awaited.is_empty()),
             self.silence_checks.first().map(|&(at, _)| at),
             self.accept_deadlines.first().map(|&(at, _)| at),
             self.lingering.front().map(|&(at, _)| at),

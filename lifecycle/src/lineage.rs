@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use gangway_common::plan::Edge;
-use gangway_common::protocol::Order;
+use gangway_common::protocol::{Location, Order};
 use gangway_common::{ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 use rangemap::RangeSet;
 
 use crate::record::{Ending, Record};
-use crate::{Cluster, Job, RunningTask, Task, TaskState};
+use crate::{Cluster, Job, RunningTask, TaskState};
 
 impl Cluster {
     /// Notes that a client has been given the job's output up to `end`, so that it must not change.
@@ -46,7 +46,7 @@ impl Cluster {
     pub(crate) fn lose_outputs(&mut self, id: JobId, holder: ExecutorId) {
         for stage in self.jobs[&id].plan.stage_ids() {
             if self.jobs[&id].materializes(stage) {
-                self.mark_gone(id, stage, |task| task.executor == holder);
+                self.mark_gone(id, stage, |at| at.executor == holder);
             }
         }
     }
@@ -55,17 +55,20 @@ impl Cluster {
     pub(crate) fn input_lost(&mut self, reader: TaskAttempt, stage: StageId, holder: ExecutorId) {
         if self.jobs[&reader.job].plan[reader.task.stage].from.iter().any(|edge| edge.writer == stage) {
             // What was made after the reader started is not what it asked for.
-            self.mark_gone(reader.job, stage, |task| {
-                task.executor == holder && task.attempt < reader.attempt
-            });
+            self.mark_gone(reader.job, stage, |at| at.executor == holder && at.attempt < reader.attempt);
         }
     }
 
     /// Returns whether any output was still thought to be there.
-    fn mark_gone(&mut self, id: JobId, stage: StageId, is_gone: impl Fn(&Task) -> bool) -> bool {
+    pub(crate) fn mark_gone(
+        &mut self,
+        id: JobId,
+        stage: StageId,
+        is_gone: impl Fn(Location) -> bool,
+    ) -> bool {
         let kept = self.jobs[&id].kept_outputs(stage);
         let tasks: RangeSet<u32> =
-            kept.filter(|(_, task)| is_gone(task)).map(|(index, _)| index..index + 1).collect();
+            kept.filter(|&(_, at)| is_gone(at)).map(|(index, _)| index..index + 1).collect();
         if tasks.is_empty() {
             return false;
         }
@@ -184,25 +187,18 @@ impl Cluster {
 }
 
 impl Job {
-    /// The executor of each task whose materialized output is kept.
-    fn output_holders(&self) -> impl Iterator<Item = ExecutorId> {
-        let stages = self.plan.stage_ids().filter(|&stage| self.materializes(stage));
-        stages.flat_map(|stage| self.kept_outputs(stage)).map(|(_, task)| task.executor)
-    }
-
+    /// The executors that keep its materialized output.
     pub(crate) fn holders(&self) -> BTreeSet<ExecutorId> {
-        self.output_holders().collect()
+        let stages = self.plan.stage_ids().filter(|&stage| self.materializes(stage));
+        stages.flat_map(|stage| self.kept_outputs(stage)).map(|(_, at)| at.executor).collect()
     }
 
-    pub(crate) fn keeps_output_on(&self, executor: ExecutorId) -> bool {
-        self.output_holders().any(|holder| holder == executor)
-    }
-
-    fn kept_outputs(&self, stage: StageId) -> impl Iterator<Item = (u32, &Task)> {
+    pub(crate) fn kept_outputs(&self, stage: StageId) -> impl Iterator<Item = (u32, Location)> {
         let progress = &self[stage];
-        progress
+        let kept = progress
             .tasks()
-            .filter(|(index, task)| task.state == TaskState::Succeeded && !progress.gone.contains(index))
+            .filter(|(index, task)| task.state == TaskState::Succeeded && !progress.gone.contains(index));
+        kept.map(|(index, _)| (index, progress.location(index)))
     }
 
     fn is_delivered(&self, task: TaskId) -> bool {

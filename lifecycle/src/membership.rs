@@ -23,6 +23,15 @@ pub(crate) struct Executor {
     pub last_heard: Time,
     pub(crate) connected: bool,
     pub(crate) leaving: bool,
+    /// Its pool lets it go once it has handed its output over.
+    pub(crate) retiring: bool,
+    /// Kept only for pools' executors.
+    pub(crate) idle_since: Option<Time>,
+    /// While it is idle and only its output keeps it: when to look at that again.
+    pub(crate) held_until: Time,
+    pub(crate) takes_output_from: Time,
+    /// The unfinished jobs that it keeps anything for.
+    pub(crate) jobs: BTreeSet<JobId>,
     /// The number of its last report that has been applied.
     pub(crate) reports: u64,
     pub(crate) attempts: BTreeSet<AttemptId>,
@@ -75,7 +84,16 @@ pub enum JoinError {
 
 impl Executor {
     pub(crate) fn is_available(&self) -> bool {
-        self.connected && !self.leaving && !self.stored.draining
+        self.connected && !self.is_going()
+    }
+
+    pub(crate) fn is_going(&self) -> bool {
+        self.leaving || self.retiring || self.stored.draining
+    }
+
+    pub(crate) fn begin(&mut self, attempt: AttemptId) {
+        self.attempts.insert(attempt);
+        self.idle_since = None;
     }
 }
 
@@ -104,13 +122,12 @@ impl Cluster {
 
     pub fn executor_state(&self, id: ExecutorId) -> ExecutorState {
         let executor = &self.executors[&id];
-        let is_needed =
-            || self.jobs.values().any(|job| job.executors.contains(&id) && job.keeps_output_on(id));
+
         match executor {
             Executor { connected: false, .. } => ExecutorState::Disconnected,
             _ if executor.is_available() && self.admission.usage(id).avoided => ExecutorState::Avoided,
             _ if executor.is_available() => ExecutorState::Ready,
-            _ if !executor.attempts.is_empty() || is_needed() => ExecutorState::Draining,
+            _ if !executor.attempts.is_empty() || self.holds_needed_output(id) => ExecutorState::Draining,
             _ => ExecutorState::Drained,
         }
     }
@@ -139,6 +156,7 @@ impl Cluster {
         }
         self.update_availability(id);
         self.forget_questions(id);
+        self.handovers.forget(id);
     }
 
     pub(crate) fn insert_executor(&mut self, id: ExecutorId, stored: StoredExecutor, reports: u64) {
@@ -152,6 +170,11 @@ impl Cluster {
             last_heard: self.now,
             connected: false,
             leaving: false,
+            retiring: false,
+            idle_since: None,
+            held_until: Time::ZERO,
+            takes_output_from: Time::ZERO,
+            jobs: BTreeSet::new(),
             reports,
             attempts: BTreeSet::new(),
             asked: BTreeSet::new(),
@@ -171,6 +194,10 @@ impl Cluster {
     pub(crate) fn update_availability(&mut self, id: ExecutorId) {
         self.admission.set_available(id, self.executors[&id].is_available());
         self.unasked.append(&mut self.unanswerable);
+        if self.executors[&id].is_going() {
+            self.begin_handover(id);
+        }
+        self.note_demand();
     }
 
     /// Returns whether this is the executor's next report.
@@ -203,7 +230,7 @@ impl Cluster {
                 deadline = deadline.max(self.now + timeout / 2);
             }
             if deadline <= self.now {
-                self.lose_executor(id, &format!("was silent for {}", brief(timeout)));
+                self.lose_executor(id, Some(&format!("was silent for {}", brief(timeout))));
             } else {
                 self.silence_checks.pop_first();
                 self.silence_checks.insert((deadline, id));
@@ -212,15 +239,17 @@ impl Cluster {
         }
     }
 
-    /// Gives up an executor's tasks and files. `how` completes "executor NAME ...".
-    pub(crate) fn lose_executor(&mut self, id: ExecutorId, how: &str) {
+    /// Gives up an executor's tasks and files. `how` completes "executor NAME ...", unless its pool
+    /// has no more use for it.
+    pub(crate) fn lose_executor(&mut self, id: ExecutorId, how: Option<&str>) {
         self.disconnected(id);
         let name = self.executor_name(id);
-        let departure = format!("executor {name} {how}");
+        let departure = format!("executor {name} {}", how.unwrap_or("was released"));
         for attempt in self.executors[&id].attempts.clone() {
             self.end_unreported(attempt, id, Cause::Lost(departure.clone()));
         }
-        self.effects.departures.push(departure);
+        self.effects.warnings.extend(how.map(|_| departure));
+        self.stop_launch(&name);
         self.silence_checks.remove(&(self.executors[&id].next_check, id));
         self.eviction_checks.remove(&(self.executors[&id].eviction_check, id));
         self.executors.remove(&id);

@@ -73,6 +73,8 @@ pub struct Progress {
     pub(crate) waiting_count: u32,
     /// Succeeded tasks whose materialized output is no longer there.
     pub(crate) gone: RangeSet<u32>,
+    /// Succeeded tasks whose materialized output is not where they ran.
+    moved: BTreeMap<u32, ExecutorId>,
     /// Tasks that wait for their own task of an earlier stage.
     pub(crate) held: RangeSet<u32>,
     pub(crate) answers: Answers,
@@ -120,6 +122,17 @@ impl Progress {
             task.state = TaskState::Skipped;
         }
         task
+    }
+
+    /// Where a succeeded task's materialized output lies.
+    pub(crate) fn location(&self, index: u32) -> Location {
+        let Task { executor, attempt, .. } = self.task(index);
+        Location { executor: self.moved.get(&index).copied().unwrap_or(executor), attempt }
+    }
+
+    pub(crate) fn move_outputs(&mut self, tasks: &[u32], to: ExecutorId) {
+        self.moved.extend(tasks.iter().map(|&task| (task, to)));
+        self.locations.1 = None;
     }
 
     /// The tasks that have a history, by index.
@@ -224,6 +237,7 @@ impl Progress {
         }
         if before == TaskState::Succeeded {
             self.gone.remove(index..index + 1);
+            self.moved.remove(&index);
         }
         self.locations.1 = None;
         self.update_waiting(index);

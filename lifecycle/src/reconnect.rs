@@ -19,7 +19,12 @@ pub struct Welcome {
 impl Cluster {
     /// The answer must not be given before the next effects are committed.
     pub fn hello(&mut self, hello: Hello) -> Result<Welcome, JoinError> {
-        let id = match hello.id {
+        // The welcome can have been lost with its connection.
+        let welcomed = self.executor_named(&hello.registration.name).filter(|&id| {
+            self.registration(id).life == hello.registration.life
+                && self.registration(id).home == hello.registration.home
+        });
+        let id = match hello.id.or(welcomed) {
             Some(id) if self.executors.contains_key(&id) => id,
             Some(_) => return Err(JoinError::GivenUp),
             None => self.register(hello.registration)?,
@@ -59,9 +64,9 @@ impl Cluster {
             }
         }
         for job in hello.jobs {
-            let parting = match self.jobs.get_mut(&job) {
-                Some(job) if job.finished_at.is_none() => {
-                    job.executors.insert(id);
+            let parting = match self.jobs.get(&job) {
+                Some(known) if known.finished_at.is_none() => {
+                    self.note_job_on(id, job);
                     continue;
                 }
                 finished => finished.map_or(Order::Forget { job }, |job| job.parting_order()),
@@ -72,6 +77,9 @@ impl Cluster {
     }
 
     fn register(&mut self, registration: Registration) -> Result<ExecutorId, JoinError> {
+        if registration.pooled && !self.is_requested(&registration.name) {
+            return Err(JoinError::GivenUp);
+        }
         let mut added_taints = Vec::new();
         if let Some(namesake) = self.executor_named(&registration.name) {
             if self.executors[&namesake].stored.registration.home != registration.home {
@@ -80,12 +88,13 @@ impl Cluster {
             added_taints
                 .extend(self.executors[&namesake].stored.added_taints.iter().map(|(taint, _)| taint.clone()));
             // Nothing can be left of its earlier tasks: their keepers held the work folder's lock.
-            self.lose_executor(namesake, "restarted");
+            self.lose_executor(namesake, Some("restarted"));
         }
         let id = ExecutorId(self.next_id());
         let stored = StoredExecutor { registration, ..StoredExecutor::default() };
         self.effects.changes.push(Change::Executor(id, stored.clone()));
         self.insert_executor(id, stored, 0);
+        self.launch_arrived(id);
         if !added_taints.is_empty() {
             self.retaint(id, |_| false, added_taints);
         }

@@ -84,6 +84,12 @@ pub enum Record {
         task: TaskId,
         usage: Usage,
     },
+    /// The materialized output of these tasks is now on another executor.
+    Moved {
+        stage: StageId,
+        tasks: Vec<u32>,
+        to: ExecutorId,
+    },
 }
 
 /// One attempt of one task.

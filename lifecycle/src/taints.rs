@@ -26,6 +26,7 @@ impl Cluster {
         self.effects.changes.push(Change::Executor(id, stored));
         self.effects.commit_first = true;
         self.unasked.append(&mut self.unanswerable);
+        self.note_demand();
         self.check_evictions_by(id, now);
     }
 

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use gangway_admission::Explanation;
+use gangway_admission::{Explanation, Prospect, Wait};
+use gangway_common::placement::Exclusion;
 use gangway_common::questions::Question;
 use gangway_common::{ExecutorId, StageId, Time};
 
 use crate::attempt::Kind;
 use crate::gang::Phase;
 use crate::queueing::{can_fall_back, work};
-use crate::{Cluster, Job};
+use crate::{Cluster, Job, Pool};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
@@ -21,7 +22,7 @@ pub struct Waiting {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// It is ready, and waits to be admitted.
-    Queued { explanation: Explanation, gang: bool, can_fall_back: bool },
+    Queued { explanation: Explanation, gang: bool, can_fall_back: bool, pools: Prospects },
     /// These stages must finish first.
     Upstream(Vec<StageId>),
     /// Its tasks wait for their own tasks of these stages.
@@ -40,6 +41,15 @@ pub enum Reason {
     Recovering(Vec<ExecutorId>),
     /// The job is ending, and some of its processes have not gone yet.
     Stopping,
+}
+
+/// What pools can do for some waiting work.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prospects {
+    /// For each pool, what keeps the work off it.
+    pub excluded: Vec<Option<Exclusion>>,
+    /// Whether the work does not fit the cluster as it is, and will once pools have grown.
+    pub awaits_growth: bool,
 }
 
 impl Cluster {
@@ -72,13 +82,9 @@ impl Cluster {
     }
 
     fn why_region(&self, job: &Job, leader: StageId) -> Option<Reason> {
-        let (region, gang) = (job.region(leader), job[leader].is_gang());
+        let region = job.region(leader);
         if let Some(explanation) = self.admission.why(work(job.id, leader)) {
-            return Some(Reason::Queued {
-                explanation,
-                gang,
-                can_fall_back: gang && can_fall_back(&job.plan, &region),
-            });
+            return Some(self.queued(job, leader, explanation));
         }
         if let Some(Kind::Gang(gang)) = job[leader].running.values().next().map(|id| &self.attempts[id].kind)
         {
@@ -95,14 +101,37 @@ impl Cluster {
                     .admission
                     .why_impossible(&[self.task_request(job, stage).one_slot()])
                     .filter(|_| job[stage].asking.is_none());
-                Some(impossible.map_or(Reason::Asking(question), |explanation| Reason::Queued {
-                    explanation,
-                    gang: false,
-                    can_fall_back: false,
-                }))
+                Some(
+                    impossible.map_or(Reason::Asking(question), |explanation| {
+                        self.queued(job, leader, explanation)
+                    }),
+                )
             }
             (1.., None) => job.plan[leader].max_parallel.map(Reason::AtMost),
             (0, _) => (!job[leader].held.is_empty()).then(|| Reason::Trailing(job.trailed(leader).collect())),
+        }
+    }
+
+    fn queued(&self, job: &Job, leader: StageId, explanation: Explanation) -> Reason {
+        let (gang, slots) = (job[leader].is_gang(), self.slots_to_start(job, leader));
+        let at_most = |pool: &Pool| {
+            pool.settings.max_executors.saturating_sub(pool.executors().filter(|id| self.executors[id].is_available()).count() as u32)
+        };
+        let prospects: Vec<_> =
+            self.pools.iter().map(|pool| Prospect { pending: 0, ..pool.prospect(at_most(pool)) }).collect();
+        let cannot_fit = matches!(explanation.wait, Wait::NoExecutors | Wait::Impossible(_));
+        let pools = Prospects {
+            excluded: prospects
+                .iter()
+                .map(|prospect| self.admission.would_exclude(prospect, &slots))
+                .collect(),
+            awaits_growth: cannot_fit && self.admission.could_grow_to_fit(&prospects, &slots),
+        };
+        Reason::Queued {
+            explanation,
+            gang,
+            can_fall_back: gang && can_fall_back(&job.plan, &job.region(leader)),
+            pools,
         }
     }
 

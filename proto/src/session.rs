@@ -20,7 +20,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Up {
     /// `public_key` is an ECDSA P-256 key, for the executor's certificate.
-    Hello { hello: Hello, public_key: Vec<u8> },
+    Hello { hello: Box<Hello>, public_key: Vec<u8> },
     /// Reports numbered from `first`.
     Reports { first: u64, reports: Vec<Report> },
     /// Holds a time on the executor's own clock.

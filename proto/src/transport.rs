@@ -129,20 +129,21 @@ impl RequireToken {
     pub fn of_executors(token: &str) -> Self {
         RequireToken { token: token.into(), file: "executor.access" }
     }
+
+    /// Whether the value of an `authorization` header has the token.
+    pub fn is_in(&self, header: Option<&str>) -> bool {
+        let given = header
+            .and_then(|header| header.split_once(' '))
+            .filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
+        given.is_some_and(|(_, token)| token.as_bytes().ct_eq(self.token.as_bytes()).into())
+    }
 }
 
 impl Interceptor for RequireToken {
     fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-        let given = header
-            .and_then(|header| header.split_once(' '))
-            .filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
-        match given {
-            Some((_, token)) if token.as_bytes().ct_eq(self.token.as_bytes()).into() => Ok(request),
-            _ => Err(Status::unauthenticated(format!(
-                "this call needs the token from the scheduler's {}",
-                self.file
-            ))),
+        if self.is_in(request.metadata().get("authorization").and_then(|value| value.to_str().ok())) {
+            return Ok(request);
         }
+        Err(Status::unauthenticated(format!("this call needs the token from the scheduler's {}", self.file)))
     }
 }

@@ -83,8 +83,9 @@ impl control_server::Control for Control {
         let (handle, credentials, bulk) = (self.handle.clone(), self.credentials.clone(), self.bulk.clone());
         // In a task of its own, so that the core hears of the disconnection even if this call is dropped.
         tokio::spawn(async move {
-            let greeted =
-                handle.ask(move |core| core.greet(hello, (&credentials, &public_key), session, outlet)).await;
+            let greeted = handle
+                .ask(move |core| core.greet(*hello, (&credentials, &public_key), session, outlet))
+                .await;
             _ = answer.send(greeted.clone());
             let id = greeted?;
             _ = receive(&handle, id, session, frames, bulk).await;

@@ -33,6 +33,9 @@ pub struct Core {
     pub batch: Batch,
     /// Whether the queued messages must wait for `batch` to be committed.
     pub commit_first: bool,
+    pub launches_changed: watch::Sender<()>,
+    /// Tells this cluster from others, where they share a provider.
+    pub cluster_id: String,
     watchers: FxHashMap<JobId, Watchers>,
     output_quota: u64,
     state_dir: PathBuf,
@@ -63,6 +66,7 @@ impl Core {
         let read = || {
             let journal = Journal::open(&path)?;
             let mut cluster = Cluster::new(config.settings, journal.epoch, now());
+            config.pools.iter().for_each(|pool| cluster.add_pool(pool.settings.clone()));
             let mut output = Index::default();
             journal.replay(|job, entry| match entry {
                 Entry::Record(record) => cluster.restore_record(job, record),
@@ -72,6 +76,9 @@ impl Core {
             cluster.set_time(now());
             for (id, stored, reports) in journal.executors()? {
                 cluster.restore_executor(id, stored, reports);
+            }
+            for (name, stored) in journal.launches()? {
+                cluster.restore_launch(name, stored);
             }
             cluster.resume(journal.last_job);
             anyhow::Ok((journal, cluster, output))
@@ -89,6 +96,8 @@ impl Core {
             sessions: Sessions::default(),
             batch: Batch::default(),
             commit_first: false,
+            launches_changed: watch::Sender::default(),
+            cluster_id: format!("{:08x}", journal.cluster),
             watchers: FxHashMap::default(),
             output_quota: config.output_quota,
             state_dir: config.state_dir.clone(),
@@ -203,10 +212,11 @@ impl Core {
                     self.batch.unused_segments.extend(self.output.remove(job));
                 }
                 Change::ExecutorRemoved(id) => self.sessions.close(id),
+                Change::Launch(..) => self.launches_changed.send_replace(()),
                 Change::Job(..) | Change::Executor(..) => {}
             }
         }
-        effects.departures.iter().for_each(|departure| tracing::warn!("{departure}"));
+        effects.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.batch.changes.extend(effects.changes);
         self.batch.reports.extend(effects.reports);
         self.commit_first |= effects.commit_first;

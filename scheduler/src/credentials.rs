@@ -12,8 +12,11 @@ use rcgen::{
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm,
 };
 
+use crate::pools::{Bootstrap, Program};
+
 pub const CLIENT_ACCESS: &str = "client.access";
 pub const EXECUTOR_ACCESS: &str = "executor.access";
+pub const JOIN_SCRIPT: &str = "join.sh";
 const CA_CERTIFICATE: &str = "ca.pem";
 const CA_KEY: &str = "ca.key";
 
@@ -54,6 +57,18 @@ impl Credentials {
             executor: access_file(&dir.join(EXECUTOR_ACCESS), address, &ca)?,
             issuer,
         })
+    }
+
+    /// Writes the script by which a host with no Gangway joins.
+    pub fn write_join_script(&self, dir: &Path) -> anyhow::Result<()> {
+        let bootstrap = Bootstrap {
+            access: self.executor.clone(),
+            program: Program::Served,
+            work_dir: None,
+            flags: Vec::new(),
+            pooled: false,
+        };
+        write_private(&dir.join(JOIN_SCRIPT), &bootstrap.script(None))
     }
 
     /// The executor has no say in the name, so it cannot pass for the scheduler or for a peer.

@@ -95,6 +95,10 @@ impl Driver {
         Ok((Driver { config, segments, clock, events, epoch }, Handle(sender)))
     }
 
+    pub fn core(&self) -> &Core {
+        &self.epoch.core
+    }
+
     pub fn segments(&self) -> Segments {
         self.segments.clone()
     }

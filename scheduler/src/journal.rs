@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use gangway_common::{ExecutorId, JobId};
-use gangway_lifecycle::{Change, Record, StoredExecutor, format_1};
+use gangway_lifecycle::{Change, Record, StoredExecutor, StoredLaunch, format_1};
 use redb::backends::InMemoryBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, TableError};
 use serde::{Deserialize, Serialize};
@@ -16,12 +16,14 @@ use crate::output::Chunk;
 const FORMAT: u64 = 2;
 const CACHE_BYTES: usize = 4 << 20;
 
-/// `format`, `epoch`, `commits` and `last_job`.
+/// `format`, `epoch`, `commits`, `last_job` and `cluster`.
 const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
 /// By job and commit: that commit's entries for that job.
 const JOBS: TableDefinition<(u64, u64), &[u8]> = TableDefinition::new("jobs");
 /// In JSON, so that they can gain fields.
 const EXECUTORS: TableDefinition<u64, &[u8]> = TableDefinition::new("executors");
+/// In JSON, by the name of the executor.
+const LAUNCHES: TableDefinition<&str, &[u8]> = TableDefinition::new("launches");
 /// By executor: how many of its reports are applied.
 const REPORTS: TableDefinition<u64, u64> = TableDefinition::new("reports");
 
@@ -40,6 +42,7 @@ pub struct Edits {
     /// `None` removes one.
     pub executors: BTreeMap<ExecutorId, Option<StoredExecutor>>,
     pub reports: BTreeMap<ExecutorId, u64>,
+    pub launches: BTreeMap<String, Option<StoredLaunch>>,
 }
 
 impl Edits {
@@ -48,6 +51,7 @@ impl Edits {
             Change::Job(job, record) => self.entries.entry(job).or_default().push(Entry::Record(record)),
             Change::JobRemoved(job) => self.removed_jobs.push(job),
             Change::Executor(id, stored) => _ = self.executors.insert(id, Some(stored)),
+            Change::Launch(name, stored) => _ = self.launches.insert(name, stored),
             Change::ExecutorRemoved(id) => _ = self.executors.insert(id, None),
         }
     }
@@ -58,6 +62,8 @@ pub struct Journal {
     /// One more than that of the scheduler before.
     pub epoch: u32,
     pub last_job: JobId,
+    /// A random number that tells this cluster from others.
+    pub cluster: u64,
     commits: u64,
     /// As it was found.
     format: u64,
@@ -79,7 +85,14 @@ impl Journal {
     }
 
     fn read(database: Database) -> anyhow::Result<Journal> {
-        let mut journal = Journal { database, epoch: 1, last_job: JobId(0), commits: 0, format: FORMAT };
+        let mut journal = Journal {
+            database,
+            cluster: getrandom::u32()?.into(),
+            epoch: 1,
+            last_job: JobId(0),
+            commits: 0,
+            format: FORMAT,
+        };
         let counters = match journal.database.begin_read()?.open_table(COUNTERS) {
             Err(TableError::TableDoesNotExist(_)) => return Ok(journal),
             opened => opened?,
@@ -94,6 +107,7 @@ impl Journal {
         journal.epoch = u32::try_from(counter("epoch")? + 1)?;
         journal.last_job = JobId(counter("last_job")?);
         journal.commits = counter("commits")?;
+        journal.cluster = counter("cluster").unwrap_or(journal.cluster);
         Ok(journal)
     }
 
@@ -114,6 +128,20 @@ impl Journal {
             all.push((ExecutorId(id.value()), stored, reports));
         }
         Ok(all)
+    }
+
+    pub fn launches(&self) -> anyhow::Result<Vec<(String, StoredLaunch)>> {
+        if self.commits == 0 || self.format == 1 {
+            return Ok(Vec::new());
+        }
+        let launches = self.database.begin_read()?.open_table(LAUNCHES)?;
+        launches
+            .iter()?
+            .map(|row| {
+                let (name, stored) = row?;
+                Ok((name.value().to_owned(), serde_json::from_slice(stored.value())?))
+            })
+            .collect()
     }
 
     /// Gives each job's entries in the order in which they were made.
@@ -153,6 +181,7 @@ impl Journal {
                 ("epoch", self.epoch.into()),
                 ("commits", self.commits),
                 ("last_job", self.last_job.0),
+                ("cluster", self.cluster),
             ];
             for (name, value) in values {
                 counters.insert(name, value)?;
@@ -165,6 +194,15 @@ impl Journal {
                 jobs.retain_in((job.0, 0)..=(job.0, u64::MAX), |_, _| false)?;
             }
             let (mut executors, mut reports) = (write.open_table(EXECUTORS)?, write.open_table(REPORTS)?);
+            let mut launches = write.open_table(LAUNCHES)?;
+            for (name, stored) in &edits.launches {
+                match stored {
+                    Some(stored) => {
+                        _ = launches.insert(name.as_str(), serde_json::to_vec(stored)?.as_slice())?
+                    }
+                    None => _ = launches.remove(name.as_str())?,
+                }
+            }
             for (id, applied) in &edits.reports {
                 reports.insert(id.0, applied)?;
             }

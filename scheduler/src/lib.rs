@@ -8,6 +8,7 @@ mod credentials;
 mod driver;
 mod journal;
 mod output;
+mod pools;
 mod sessions;
 mod uploads;
 
@@ -25,10 +26,12 @@ use gangway_proto::transport::{self, MESSAGE_BYTES, RequireToken};
 use gangway_proto::v1::{self, scheduler_server::SchedulerServer};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
-pub use credentials::{CLIENT_ACCESS, EXECUTOR_ACCESS};
+pub use credentials::{CLIENT_ACCESS, EXECUTOR_ACCESS, JOIN_SCRIPT};
 pub use gangway_lifecycle::Settings;
+pub use pools::{PoolConfig, read_config};
 
 use self::api::Api;
 use self::control::Control;
@@ -44,6 +47,7 @@ pub struct Config {
     /// What others dial, as `HOST` or `HOST:PORT`, if not the address listened on.
     pub advertise: Option<String>,
     pub settings: Settings,
+    pub pools: Vec<PoolConfig>,
     /// The most bytes of output that are kept for one job.
     pub output_quota: u64,
     /// The most bytes in one upload.
@@ -57,6 +61,7 @@ pub struct Scheduler {
     driver: Driver,
     handle: Handle,
     uploads: Uploads,
+    config: Config,
     lock: File,
 }
 
@@ -72,11 +77,14 @@ impl Scheduler {
         let (driver, handle) = Driver::open(config.clone())?;
         let listener = TcpListener::bind(&config.listen)
             .with_context(|| format!("cannot listen on {}", config.listen))?;
-        let address = advertised(listener.local_addr()?, config.advertise);
+        let address = advertised(listener.local_addr()?, config.advertise.clone());
         let credentials = Arc::new(Credentials::open(&dir, &address)?);
+        if !config.settings.fixed_size {
+            credentials.write_join_script(&dir)?;
+        }
         tracing::info!(listen = %listener.local_addr()?, %address, state = %dir.display(), "scheduler started");
         let uploads = Uploads::new(std::path::absolute(dir.join("uploads"))?, config.upload_quota);
-        Ok(Scheduler { listener, credentials, driver, handle, uploads, lock })
+        Ok(Scheduler { listener, credentials, driver, handle, uploads, config, lock })
     }
 
     /// The address in the access files.
@@ -86,12 +94,25 @@ impl Scheduler {
 
     /// Serves until `shutdown`, and commits what is left. Running tasks carry on without it.
     pub async fn serve(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Scheduler { listener, credentials, driver, handle, uploads, lock: _held } = self;
+        let Scheduler { listener, credentials, driver, handle, uploads, config, lock: _held } = self;
+        let state_dir = std::path::absolute(&config.state_dir)?;
+        let run_pool = |index| {
+            let provider = |pool| {
+                pools::provider(pool, credentials.executor.clone(), &driver.core().cluster_id, &state_dir)
+            };
+            AbortOnDropHandle::new(tokio::spawn(pools::run(
+                index,
+                config.pools.get(index).map(provider),
+                handle.clone(),
+            )))
+        };
+        let _pools: Vec<_> = (0..driver.core().cluster.pools().len()).map(run_pool).collect();
         let _sweeping = AbortOnDropHandle::new(tokio::spawn(uploads.clone().sweep(handle.clone())));
         let clients = RequireToken::of_clients(&credentials.client.token);
         let executors = RequireToken::of_executors(&credentials.executor.token);
-        let api = SchedulerServer::new(Api::new(handle.clone(), driver.segments(), uploads.clone()))
-            .max_decoding_message_size(limits::JOB_FILE_BYTES + (1 << 20));
+        let api =
+            SchedulerServer::new(Api::new(handle.clone(), driver.segments(), uploads.clone(), &config.pools))
+                .max_decoding_message_size(limits::JOB_FILE_BYTES + (1 << 20));
         let control = ControlServer::new(Control::new(handle, credentials.clone(), uploads))
             .max_decoding_message_size(MESSAGE_BYTES);
         let (reporter, health) = tonic_health::server::health_reporter();
@@ -102,6 +123,10 @@ impl Scheduler {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let server = transport::server(&credentials.certificate, &credentials.key)?
+            .accept_http1(true)
+            .add_routes(Routes::from(
+                Routes::default().into_axum_router().merge(pools::archive::routes(executors.clone())),
+            ))
             .add_service(InterceptedService::new(api, clients.clone()))
             .add_service(InterceptedService::new(health, clients.clone()))
             .add_service(InterceptedService::new(reflection().build_v1()?, clients.clone()))

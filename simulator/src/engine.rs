@@ -14,35 +14,19 @@ use crate::workload::duration;
 use crate::{Schedule, Span, Workload};
 
 pub fn simulate(workload: &Workload, admission: gangway_admission::Settings) -> Schedule {
-    let settings =
-        Settings { admission, executor_timeout: Duration::MAX, kept_jobs: 0, ..Settings::default() };
-    let mut engine = Engine {
-        workload,
-        cluster: Cluster::new(settings, 0, Time::ZERO),
-        executors: FxHashMap::default(),
-        prepared: FxHashMap::default(),
-        running: FxHashMap::default(),
-        ends: BinaryHeap::new(),
-        schedule: Schedule::default(),
-    };
-    engine.register_executors();
-    let mut arrivals = workload.jobs.iter().peekable();
-    while let Some(now) =
-        engine.next_event().into_iter().chain(arrivals.peek().map(|job| job.submitted())).min()
-    {
-        engine.cluster.set_time(now);
-        engine.report_ends(now);
-        while let Some(job) = arrivals.next_if(|job| job.submitted() <= now) {
-            engine.cluster.submit(job.plan(), String::new()).expect("only keys and fixed sizes refuse a job");
-        }
-        engine.settle();
+    let mut engine = Engine::new(workload, admission);
+    for (index, &vcores) in workload.executors.iter().enumerate() {
+        engine.register(index.to_string(), vcores, false);
     }
-    engine.schedule
+    engine.run(|engine| {
+        engine.settle();
+        None
+    })
 }
 
-struct Engine<'a> {
+pub(crate) struct Engine<'a> {
     workload: &'a Workload,
-    cluster: Cluster,
+    pub cluster: Cluster,
     /// Each one's index in the workload, and how many reports it has made.
     executors: FxHashMap<ExecutorId, (u32, u64)>,
     prepared: FxHashMap<(AttemptId, ExecutorId), Arc<GangLayout>>,
@@ -63,15 +47,52 @@ struct Running {
     first: bool,
 }
 
-impl Engine<'_> {
-    fn register_executors(&mut self) {
-        for (index, &vcores) in (0u32..).zip(&self.workload.executors) {
-            let (name, capacity) = (index.to_string(), Amounts::vcores(vcores));
-            let registration = Registration { name, capacity, ..Registration::default() };
-            let hello =
-                Hello { registration, id: None, jobs: Vec::new(), leaving: false, attempts: Vec::new() };
-            self.executors.insert(self.cluster.hello(hello).expect("the names differ").id, (index, 0));
+impl<'a> Engine<'a> {
+    pub fn new(workload: &'a Workload, admission: gangway_admission::Settings) -> Self {
+        let settings =
+            Settings { admission, executor_timeout: Duration::MAX, kept_jobs: 0, ..Settings::default() };
+        let (executors, prepared, running, ends, schedule) = Default::default();
+        Engine {
+            workload,
+            cluster: Cluster::new(settings, 0, Time::ZERO),
+            executors,
+            prepared,
+            running,
+            ends,
+            schedule,
         }
+    }
+
+    /// `step` must settle what has happened at each instant, and says when else it wants to be called.
+    pub fn run(mut self, mut step: impl FnMut(&mut Self) -> Option<Time>) -> Schedule {
+        let (mut arrivals, mut wanted) = (self.workload.jobs.iter().peekable(), None);
+        while let Some(now) = [self.next_event(), arrivals.peek().map(|job| job.submitted()), wanted]
+            .into_iter()
+            .flatten()
+            .min()
+        {
+            self.cluster.set_time(now);
+            self.report_ends(now);
+            while let Some(job) = arrivals.next_if(|job| job.submitted() <= now) {
+                self.cluster
+                    .submit(job.plan(), String::new())
+                    .expect("only keys and fixed sizes refuse a job");
+            }
+            wanted = step(&mut self);
+        }
+        self.schedule
+    }
+
+    pub fn register(&mut self, name: String, vcores: u32, pooled: bool) -> Option<ExecutorId> {
+        let registration =
+            Registration { name, capacity: Amounts::vcores(vcores), pooled, ..Registration::default() };
+        let id = self
+            .cluster
+            .hello(Hello { registration, id: None, jobs: Vec::new(), leaving: false, attempts: Vec::new() })
+            .ok()?
+            .id;
+        self.executors.insert(id, (self.executors.len() as u32, 0));
+        Some(id)
     }
 
     fn next_event(&self) -> Option<Time> {
@@ -89,7 +110,7 @@ impl Engine<'_> {
     }
 
     /// Orders take no time, so the answers to them are given until there are no more.
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         let mut answered = true;
         while answered {
             self.cluster.revive_offers();
@@ -160,7 +181,7 @@ impl Engine<'_> {
         }
     }
 
-    fn report(&mut self, executor: ExecutorId, report: Report) {
+    pub fn report(&mut self, executor: ExecutorId, report: Report) {
         let (_, reports) = self.executors.entry(executor).or_default();
         *reports += 1;
         self.cluster.report(executor, *reports, report);

@@ -1,11 +1,13 @@
 //! Workloads and baselines that drive Gangway's real core on a virtual clock.
 
+mod elastic;
 mod engine;
 mod metrics;
 mod report;
 mod schedule;
 pub mod workload;
 
+pub use elastic::{Bill, Scaling, simulate_scaling};
 pub use engine::simulate;
 pub use gangway_admission::{Policy, Settings};
 pub use metrics::{COLUMNS, Metrics};

@@ -106,3 +106,17 @@ fn a_gang_whose_members_end_a_moment_apart_hands_its_vcores_to_the_next_whole() 
 {"name": "next", "submit": 2, "mode": "pipelined", "seconds": [1, 50]}"#;
     assert_eq!(starts(&read("w.jsonl", lines).unwrap(), Policy::Fair), [0., 4.15, 3.05]);
 }
+
+#[test]
+fn a_pool_idles_half_as_long_as_sparks_rule_and_its_jobs_take_much_the_same() {
+    use gangway_simulator::{Scaling, simulate_scaling};
+    let mut workload = gangway_simulator::workload::scenario("bursty", 1, 0.0).unwrap();
+    workload.jobs.truncate(150);
+    let boot_time = std::time::Duration::from_secs(30);
+    let [ours, spark] = [Scaling::Gangway(None), Scaling::Spark]
+        .map(|rule| simulate_scaling(&workload, Default::default(), rule, boot_time));
+    assert!(
+        ours.idle <= spark.idle / 2 && ours.mean_job <= spark.mean_job.mul_f64(1.1),
+        "{ours:?} {spark:?}"
+    );
+}

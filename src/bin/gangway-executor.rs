@@ -1,14 +1,16 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use gangway_cli::daemon::{self, ExecutorArgs};
+use gangway_common::units::parse_duration;
 
 /// Offers this machine's vcores to a scheduler, and runs its tasks.
 ///
 /// SIGTERM lets running tasks finish within the drain grace. Ctrl-C, or a second signal, ends them now.
 #[derive(Parser)]
-#[command(name = "gangway-executor", version)]
+#[command(name = "gangway-executor", version, args_override_self = true)]
 struct Args {
     /// The scheduler's executor.access file
     #[arg(long, value_name = "FILE")]
@@ -22,6 +24,12 @@ struct Args {
     /// What other executors dial, if not the address listened on
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
+    /// Begin to leave, as on SIGTERM, this long after starting
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    leave_after: Option<Duration>,
+    /// Set by the pool that launches it
+    #[arg(long, hide = true)]
+    pooled: bool,
     #[command(flatten)]
     executor: ExecutorArgs,
 }
@@ -37,6 +45,7 @@ fn main() -> ExitCode {
         };
         let mut config = args.executor.config(args.access, work_dir)?;
         (config.listen, config.advertise) = (args.listen, args.advertise);
+        (config.leave_after, config.pooled) = (args.leave_after, args.pooled);
         // On a worker thread, where its tasks are too.
         tokio::spawn(gangway_executor::run(config, daemon::signals()?.controls())).await??;
         Ok(ExitCode::SUCCESS)

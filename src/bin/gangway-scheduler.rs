@@ -22,7 +22,7 @@ fn main() -> ExitCode {
     daemon::log_to_stderr("info");
     gangway_cli::block_on(true, async {
         let signals = daemon::signals()?;
-        Scheduler::start(args.scheduler.config(args.state_dir))?.serve(signals.any).await?;
+        Scheduler::start(args.scheduler.config(args.state_dir)?)?.serve(signals.any).await?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -7,6 +7,7 @@ mod export;
 mod jobs;
 mod logs;
 mod output;
+mod pools;
 mod replay;
 mod retry;
 mod run;
@@ -48,6 +49,7 @@ enum Command {
     Retry(retry::Args),
     Jobs(jobs::Args),
     Executors(executors::Args),
+    Pools(pools::Args),
     Drain(drain::Args),
     Taint(taint::Args),
     Up(up::Args),
@@ -77,6 +79,7 @@ impl Gangway {
                 Command::Retry(args) => args.run(cluster.client()?).await,
                 Command::Jobs(args) => args.run(cluster.client()?).await,
                 Command::Executors(args) => args.run(cluster.client()?).await,
+                Command::Pools(args) => args.run(cluster.client()?).await,
                 Command::Drain(args) => args.run(cluster.client()?).await,
                 Command::Taint(args) => args.run(cluster.client()?).await,
                 Command::Up(args) => args.run().await,

@@ -1,8 +1,11 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::ValueEnum;
-use gangway_simulator::{Outcome, Policy, Settings, simulate};
+use gangway_common::units::parse_duration;
+use gangway_simulator::{Bill, Outcome, Policy, Scaling, Settings, simulate, simulate_scaling};
 
+use crate::print;
 use crate::workload_args::WorkloadArgs;
 
 /// Compare admission policies on a workload, with the real core on a virtual clock
@@ -13,6 +16,9 @@ pub struct Args {
     /// The policies to compare [default: all, or fair alone with --schedule]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     policy: Vec<Choice>,
+    /// Compare rules for growing and shrinking a pool instead, with executors that take this long to boot
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["policy", "schedule", "report"])]
+    boot_time: Option<Duration>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -28,7 +34,39 @@ enum Choice {
 }
 
 impl Args {
+    fn compare_scaling(&self, boot_time: Duration) -> anyhow::Result<ExitCode> {
+        let workload = self.workload.load()?;
+        anyhow::ensure!(
+            workload.executors.iter().all(|&vcores| vcores == workload.executors[0]),
+            "--boot-time needs a workload whose executors are all alike"
+        );
+        let settings =
+            Settings { starvation_threshold: self.workload.starvation_threshold, ..Settings::default() };
+        let row = |(name, scaling): (&str, Scaling)| {
+            let Bill { mean_job, idle, paid, launches } =
+                simulate_scaling(&workload, settings, scaling, boot_time);
+            let hours = |time: Duration| format!("{:.2}", time.as_secs_f64() / 3600.0);
+            [
+                name.to_owned(),
+                format!("{:.1}", mean_job.as_secs_f64()),
+                hours(idle),
+                hours(paid),
+                launches.to_string(),
+            ]
+        };
+        let rules = [
+            ("spark", Scaling::Spark),
+            ("gangway", Scaling::Gangway(None)),
+            ("gangway, idle 60s", Scaling::Gangway(Some(Duration::from_secs(60)))),
+        ];
+        print::table(["RULE", "MEAN JOB (s)", "IDLE (h)", "PAID (h)", "LAUNCHES"], rules.map(row))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        if let Some(boot_time) = self.boot_time {
+            return self.compare_scaling(boot_time);
+        }
         let choices = match (&self.policy[..], self.workload.schedule.is_some()) {
             ([], false) => Choice::value_variants(),
             ([], true) => &[Choice::Fair],

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use gangway_common::units::count;
 use gangway_proto::transport;
-use gangway_scheduler::EXECUTOR_ACCESS;
+use gangway_scheduler::{EXECUTOR_ACCESS, JOIN_SCRIPT};
 
 use crate::daemon::{self, ExecutorArgs, SchedulerArgs};
 use crate::private::InProcess;
@@ -28,7 +28,7 @@ impl Args {
         let dir =
             self.state_dir.map_or_else(|| daemon::user_state_dir().map(|dir| dir.join("cluster")), Ok)?;
         let cluster =
-            InProcess::start(self.scheduler.config(dir), &self.executor, daemon::signals()?.controls())
+            InProcess::start(self.scheduler.config(dir)?, &self.executor, daemon::signals()?.controls())
                 .await?;
         let announced = discovery::announce(&cluster.client_access);
         let (client, executor) =
@@ -38,18 +38,22 @@ impl Args {
             Err(error) => format!("It is not this user's default cluster ({error:#}). To use it"),
         };
         let only_here = transport::host(&cluster.address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let script = cluster.client_access.with_file_name(JOIN_SCRIPT);
+        let join = if only_here {
+            format!(
+                "Other machines can join only after a restart with --listen 0.0.0.0:7480. To add an executor here:\n    gangway-executor --access {} --name second",
+                executor.display()
+            )
+        } else {
+            format!(
+                "To join a machine, which needs nothing of Gangway installed:\n    ssh MACHINE sh < {}",
+                script.display()
+            )
+        };
         print::note(format_args!(
-            "Gangway is up at {}, with {}.\n\n{this_user}:\n    export GANGWAY_ACCESS={client}\n\n\
-             To join another executor, copy this file to its machine and run:\n    gangway-executor --access {}{}\n{}",
+            "Gangway is up at {}, with {}.\n\n{this_user}:\n    export GANGWAY_ACCESS={client}\n\n{join}\n",
             cluster.address,
-            count(cluster.vcores, "vcore"),
-            executor.display(),
-            if only_here { " --name second" } else { "" },
-            if only_here {
-                "Other machines can join only after a restart with --listen 0.0.0.0:7480.\n"
-            } else {
-                ""
-            },
+            count(cluster.vcores, "vcore")
         ));
         cluster.join().await?;
         Ok(ExitCode::SUCCESS)

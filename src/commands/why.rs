@@ -58,6 +58,7 @@ fn describe(wait: &v1::Wait) -> Vec<String> {
             .map(|more| format!(" and {more} more"));
         lines.push(format!("not on {}{}: {cause}", executors.join(", "), more.unwrap_or_default()));
     }
+    lines.extend(wait.pools.iter().cloned());
     lines.extend(wait.estimated_start.map(|start| {
         format!(
             "estimated start: in about {} (an estimate, not a promise)",

@@ -51,6 +51,8 @@ impl ExecutorArgs {
             disk_quota: self.disk_quota,
             kill_grace: self.kill_grace,
             drain_grace: self.drain_grace,
+            leave_after: None,
+            pooled: false,
         })
     }
 }

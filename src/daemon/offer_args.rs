@@ -1,7 +1,7 @@
 //! What an executor offers, and to whom.
 
 use anyhow::ensure;
-use gangway_common::placement::{HOSTNAME, Labels, Taint, Traits, parse_label};
+use gangway_common::placement::{Taint, Traits, parse_label};
 use gangway_common::units::parse_size;
 use gangway_common::{Amounts, GPU, limits, resource_name};
 use gangway_executor::{machine_gpus, machine_memory, machine_vcores};
@@ -47,13 +47,7 @@ impl OfferArgs {
         Ok((capacity, gpus))
     }
 
-    /// With the labels that every Kubernetes node has, since pasted rules often name them.
     pub fn traits(&self, name: &str) -> Traits {
-        let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-        let usual =
-            [(HOSTNAME, name), ("kubernetes.io/os", std::env::consts::OS), ("kubernetes.io/arch", &arch)];
-        let mut labels = Labels::from(usual.map(|(key, value)| (key.into(), value.into())));
-        labels.extend(self.label.iter().cloned());
-        Traits { labels, taints: self.taint.clone() }
+        Traits::new(Some(name), self.label.clone(), self.taint.clone())
     }
 }

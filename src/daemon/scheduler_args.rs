@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gangway_common::units::{parse_duration, parse_size};
-use gangway_scheduler::{Config, Settings};
+use gangway_scheduler::{Config, Settings, read_config};
 
 #[derive(clap::Parser)]
 pub struct SchedulerArgs {
@@ -12,6 +12,9 @@ pub struct SchedulerArgs {
     /// The address to put in the access files, if not the one listened on
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
+    /// A file that sets up pools, in TOML or YAML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// How long a gang waits before vcores are reserved for it
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     starvation_threshold: Duration,
@@ -40,7 +43,7 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 }
 
 impl SchedulerArgs {
-    pub fn config(self, state_dir: PathBuf) -> Config {
+    pub fn config(self, state_dir: PathBuf) -> anyhow::Result<Config> {
         let mut settings = Settings {
             executor_timeout: self.executor_timeout,
             retention: self.retention,
@@ -48,13 +51,14 @@ impl SchedulerArgs {
             ..Settings::default()
         };
         settings.admission.starvation_threshold = self.starvation_threshold;
-        Config {
+        Ok(Config {
             state_dir,
+            pools: self.config.as_deref().map(read_config).transpose()?.unwrap_or_default(),
             listen: self.listen,
             advertise: self.advertise,
             settings,
             output_quota: self.output_quota,
             upload_quota: self.upload_quota,
-        }
+        })
     }
 }

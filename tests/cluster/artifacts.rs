@@ -237,6 +237,7 @@ fn a_folder_is_uploaded_without_hidden_or_ignored_files_and_outlasts_a_restart()
         (".gitignore", "*.log\n!.env\n"),
         (".env", "x"),
         ("big.log", "x"),
+        ("src/big.log", "x"),
         ("src/items", "a\nb\n"),
         ("src/.cache/x", "x"),
     ] {
@@ -246,6 +247,8 @@ fn a_folder_is_uploaded_without_hidden_or_ignored_files_and_outlasts_a_restart()
     let job = cluster.gangway(&["submit", "project/job.yaml"]).ok();
     cluster.gangway(&["submit", "project/job.yaml"]).ok();
     assert_eq!(cluster.names("state/uploads").len(), 1);
+    cluster.write("project/part.yaml", "stages: [{name: s, artifacts: [src], run: ls src}]");
+    assert_eq!(cluster.gangway(&["run", "--local", "project/part.yaml"]).ok(), "items\n");
     std::fs::remove_dir_all(cluster.path("project")).unwrap();
     cluster.write("state/uploads/unused", "");
     for name in cluster.names("state/uploads") {

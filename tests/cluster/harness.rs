@@ -177,7 +177,16 @@ impl Cluster {
             .env_remove("GANGWAY_ACCESS")
             .env_remove("GANGWAY_LOG")
             .env_remove("CUDA_VISIBLE_DEVICES")
-            .env("no_proxy", "*");
+            .env("no_proxy", "*")
+            .env(
+                "PATH",
+                format!(
+                    "{}:{}",
+                    Path::new(EXECUTOR).parent().unwrap().display(),
+                    std::env::var("PATH").unwrap()
+                ),
+            )
+            .env("XDG_CACHE_HOME", self.path("cache"));
         if self.scheduler.is_some() {
             command.env("GANGWAY_ACCESS", self.path("state/client.access"));
         }

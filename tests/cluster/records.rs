@@ -76,6 +76,7 @@ fn bad_data_fails_the_job_with_its_cause() {
     for (records, key, files, cause) in [
         ("csv", "id", &[&b"a,b\n1,2\n"[..]][..], "no column `id` in the header a,b"),
         ("csv", "id", &[b"a,id\n1,2\n3\n"], "no key `id`: 3"),
+        ("csv", "id", &[b"a,id\n1,2,3\n"], "more fields than the header: 1,2,3"),
         ("csv", "id", &[b"id;b\n1;2\n"], "set `separator: \";\"`"),
         ("csv", "id", &[b"id,b\n1,\"2\n3,4\n"], "a quote is never closed"),
         ("csv", "id", &[b"id,b\n", b"b,id\n"], "the header b,id differs from the first, id,b"),

@@ -31,7 +31,7 @@ fn a_failed_job_has_no_manifest_and_a_retry_completes_it() {
     cluster
         .run_script("-n 2 --output out", "echo x; [ $GANGWAY_TASK$GANGWAY_ATTEMPT != 11 ]")
         .fails_with("code 1");
-    assert_eq!(cluster.names("out"), ["part-00000"]);
+    assert_eq!(cluster.names("out"), [".gangway-claim", "part-00000"]);
     cluster.gangway(&["retry", "1"]).ok();
     cluster.wait("1");
     assert_eq!(cluster.names("out"), WHOLE);
@@ -59,4 +59,16 @@ fn output_is_whole_even_if_a_reader_stops_early() {
     let cluster = Cluster::none();
     let job = "mode: pipelined\nstages: [{name: a, output: out, run: seq 2000000}, {name: b, from: a, run: head -1}]";
     assert_eq!((cluster.run(job).ok(), cluster.lines("out/part-00000").len()), ("1\n".into(), 2_000_000));
+}
+
+#[test]
+fn a_late_retry_leaves_a_newer_jobs_result_alone_and_a_glob_passes_over_the_manifest() {
+    let cluster = Cluster::new(&[1], &[]);
+    cluster
+        .run_script("-n 2 --output out", "echo old; [ $GANGWAY_TASK$GANGWAY_ATTEMPT != 11 ]")
+        .fails_with("code 1");
+    cluster.run_script("-n 2 --output out --overwrite", "echo new").ok();
+    cluster.gangway(&["retry", "1"]).ok();
+    cluster.gangway(&["wait", "1"]).fails_with("another job has taken it");
+    assert_eq!(cluster.run_script("--input out/*", "cat").ok(), "new\nnew\n");
 }

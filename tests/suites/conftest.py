@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARIES = Path(os.environ.get("GANGWAY_BINARIES", ROOT / "target/debug"))
-PATIENCE = 180
+PATIENCE = int(os.environ.get("GANGWAY_TEST_PATIENCE", "180"))
 
 
 def until(what, condition):
@@ -21,6 +22,11 @@ def until(what, condition):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
         time.sleep(0.05)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 class Cluster:
@@ -68,6 +74,10 @@ class Cluster:
 
     def json(self, *arguments):
         return json.loads(self.gangway(*arguments, "--json"))
+
+    def until_pool_is_empty(self):
+        counts = ["num_executors", "launching", "stopping"]
+        until("the pools are empty", lambda: not any(pool[count] for pool in self.json("pools") for count in counts))
 
     def example(self, name):
         return Path(shutil.copytree(ROOT / "examples" / name, self.folder / name))

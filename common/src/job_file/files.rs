@@ -105,7 +105,14 @@ pub fn artifact(written: &syntax::Artifact, uploads: &Uploads) -> Result<Artifac
         (Source::Upload(text.clone(), digest), inner_path(text).unwrap_or_else(last), folder)
     };
     let unpack = folder || written.unpack.unwrap_or(is_archive(&name));
-    let path = written.name.clone().unwrap_or(if unpack && !folder { String::new() } else { name });
+    let path = match &written.name {
+        Some(into) if into.ends_with('/') && !unpack => {
+            format!("{into}{}", name.rsplit('/').next().unwrap_or_default())
+        }
+        Some(path) => path.clone(),
+        None if unpack && !folder => String::new(),
+        None => name,
+    };
     match inner_path(&path) {
         None => Err(format!("`{path:.200}` would be outside the task's folder")),
         Some(path) if path.is_empty() && !unpack => {

@@ -60,7 +60,8 @@ fn edge(
     // A stage's `records` describes what it writes. It is taken for what it reads only where nothing
     // reads the stage, or where a key has a name that plain lines could not have.
     let own = reader.get(|stage| &stage.records).filter(|_| !is_read || matches!(position, Some(Err(_))));
-    let records = source.records.or(writer.get(|stage| &stage.records).or(own).copied()).unwrap_or_default();
+    let stated = source.records.or(writer.get(|stage| &stage.records).or(own).copied());
+    let records = stated.unwrap_or_default();
     match (records, position) {
         (Records::Bytes, Some(_)) => return Err("`records: bytes` has no fields for `key` to name".into()),
         (Records::Lines | Records::Nul, Some(Err(_))) => {
@@ -80,6 +81,15 @@ fn edge(
         .filter(|_| writer.get(|stage| &stage.records).is_none_or(|&written| written == records));
     let readers = reader.get(|stage| &stage.separator);
     let separator = if records == Records::Csv { writers.or(readers) } else { readers.or(writers) };
+    let reads_csv = writer
+        .get(|stage| &stage.input)
+        .is_some_and(|input| input.value.items().iter().any(|file| file.to_lowercase().contains(".csv")));
+    if key.is_some() && reads_csv && separator.is_none() && source.separator.is_none() && stated.is_none() {
+        return Err(format!(
+            "`key` would look for tabs; set `records: csv` on `{}`, or `records: lines` if it writes tabs",
+            source.stage
+        ));
+    }
     let name = source.name.as_ref().map(|name| name.to_uppercase().replace('-', "_"));
     name.as_deref().map(|name| check_variable("as", name)).transpose()?;
     Ok(Edge {
@@ -97,10 +107,17 @@ fn check_new_edge(stages: &[Stage], id: StageId, edge: Edge) -> Result<Edge, Str
     let (writer, reader) = (&stages[edge.writer.index()], &stages[id.index()]);
     let (from, name) = (&writer.name, &reader.name);
     let names = || reader.from.iter().filter_map(|edge| edge.name.as_ref());
+    let unnamed = reader.from.iter().filter(|other| other.name.is_none()).map(|other| other.records);
+    let mut on_stdin = unnamed.chain((!reader.input.is_empty()).then_some(reader.records));
     match &edge.name {
         _ if edge.writer == id => Err(format!("stage `{name}` cannot read itself")),
         _ if writer.readers.last().is_some_and(|last| last.stage == id) => {
             Err(format!("stage `{name}` reads `{from}` twice"))
+        }
+        None if on_stdin.any(|other| (other == Records::Csv) != (edge.records == Records::Csv)) => {
+            Err(format!(
+                "stage `{name}` would get CSV and other records mixed on stdin; give `{from}` a name with `as`, or set `records` alike"
+            ))
         }
         Some(own) if names().any(|other| other == own) => {
             Err(format!("stage `{name}` has two inputs named {own}"))
@@ -120,8 +137,13 @@ fn partners(stage: &Stage) -> impl Iterator<Item = StageId> {
 
 /// Gives a stage the count and the items of its first partner. `order` has each stage after its inputs.
 pub fn inherit_counts(plan: &mut Plan, written: &[Written], order: &[usize]) {
-    for &index in order.iter().filter(|&&index| written[index].own.value.each.is_none()) {
+    for &index in order {
         let Some(first) = partners(&plan.stages[index]).next() else { continue };
+        let repeats_its_items =
+            plan[first].follows.is_some_and(|root| plan[root].each == plan.stages[index].each);
+        if written[index].own.value.each.is_some() && !repeats_its_items {
+            continue;
+        }
         let (tasks, follows, open) = (plan[first].tasks, plan[first].follows, plan.has_open_count(first));
         let stage = &mut plan.stages[index];
         if written[index].own.value.tasks.is_none() || stage.tasks == tasks && !open {

@@ -244,6 +244,7 @@ fn plain(message: &str) -> String {
             "check the indentation, and put quotes around a value that has `: ` in it",
         ),
         ("reference to unknown value", "put quotes around a value that starts with `*`"),
+        ("expected string scalar", "this should be a single value, and not a list or a map"),
         ("invalid i32", "this should be a whole number"),
     ];
     advice

@@ -24,6 +24,24 @@ pub struct Traits {
     pub taints: Vec<Taint>,
 }
 
+impl Traits {
+    /// With the labels that every Kubernetes node has, since pasted rules often name them.
+    pub fn new(
+        name: Option<&str>,
+        labels: impl IntoIterator<Item = (String, String)>,
+        taints: Vec<Taint>,
+    ) -> Traits {
+        let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+        let usual = [("kubernetes.io/os", std::env::consts::OS), ("kubernetes.io/arch", &arch)]
+            .into_iter()
+            .chain(name.map(|name| (HOSTNAME, name)));
+        Traits {
+            labels: usual.map(|(key, value)| (key.into(), value.into())).chain(labels).collect(),
+            taints,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rules {
     pub node_selector: Labels,

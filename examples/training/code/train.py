@@ -19,7 +19,7 @@ def main() -> None:
         x = torch.randn(64, 2, device=device)
         y = 3 * x[:, :1] - 2 * x[:, 1:] + 1
         optimizer.zero_grad()
-        torch.nn.functional.mse_loss(model(x), y).backward()
+        torch.autograd.backward(torch.nn.functional.mse_loss(model(x), y))
         optimizer.step()
     a, b = layer.weight[0].tolist()
     fit = f"y = {a:.2f}a {b:+.2f}b {layer.bias.item():+.2f}"

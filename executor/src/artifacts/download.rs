@@ -148,7 +148,7 @@ impl Downloader {
                 .map_err(|error| passing(format!("the download was cut off: {}", cause(error))))?
             {
                 Some(chunk) if first && expects_no_page && is_html(&chunk) => Err(io::Error::other(
-                    "it is an HTML page, such as a login or a preview; link to the file itself, or give its `sha256`",
+                    "it is an HTML page, such as a login or a preview; link to the file itself",
                 )),
                 chunk => Ok(chunk.map(|chunk| (chunk, (response, false)))),
             }

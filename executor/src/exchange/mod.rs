@@ -7,6 +7,7 @@ mod buckets;
 mod fetch;
 mod files;
 mod framer;
+mod handover;
 mod inbox;
 mod link;
 mod meeting;

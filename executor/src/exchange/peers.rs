@@ -54,6 +54,10 @@ impl Peers {
         transport::host(&address.unwrap_or_default()).to_owned()
     }
 
+    pub(super) fn is_known(&self, id: ExecutorId) -> bool {
+        self.known.contains_key(&id)
+    }
+
     pub(super) fn get(&self, id: ExecutorId) -> Result<Peer, String> {
         let own = self.own.read();
         let (Some(mut known), Some((_, _, access))) = (self.known.get_mut(&id), &*own) else {

@@ -1,5 +1,6 @@
 //! What the executor serves to its peers.
 
+use std::collections::VecDeque;
 use std::net::TcpListener;
 use std::sync::Arc;
 
@@ -8,14 +9,16 @@ use futures::stream::BoxStream;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId};
 use gangway_proto::access::Access;
 use gangway_proto::executor::exchange_server::{self, ExchangeServer};
-use gangway_proto::executor::{Arrival, Delivery, Entries, FetchRequest, Fetched, Pushed};
+use gangway_proto::executor::{
+    Arrival, Copied, CopyRequest, Delivery, Entries, FetchRequest, Fetched, Producer, Pushed,
+};
 use gangway_proto::transport::{self, RequireToken};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Exchange;
-use super::store::PartitionReader;
+use super::store::{PartitionReader, Stored};
 
 /// Well above a chunk that is cut into the most pieces that it can be.
 const DELIVERY_BYTES: usize = 16 << 20;
@@ -47,18 +50,27 @@ impl Exchange {
         Ok(AbortOnDropHandle::new(tokio::spawn(serve)))
     }
 
-    pub(super) fn read(&self, request: FetchRequest) -> Result<FetchStream, Status> {
-        let store = self.stores.get(&JobId(request.job)).map(|store| store.clone());
-        let stored = request.producers.iter().map(|producer| {
-            let stored = store.as_ref().and_then(|store| {
-                store.get(StageId(request.stage), producer.task, AttemptId(producer.attempt))
-            });
+    pub(super) fn find(
+        &self,
+        job: u64,
+        stage: u32,
+        producers: &[Producer],
+    ) -> Result<VecDeque<Arc<Stored>>, Status> {
+        let store = self.stores.get(&JobId(job)).map(|store| store.clone());
+        let find = |producer: &Producer| {
+            let stored = store
+                .as_ref()
+                .and_then(|store| store.get(StageId(stage), producer.task, AttemptId(producer.attempt)));
             stored.ok_or_else(|| {
                 Status::not_found(format!("the output of task {} is not there", producer.task))
             })
-        });
-        let reader =
-            PartitionReader::new(request.outlet, request.partition, stored.collect::<Result<_, _>>()?);
+        };
+        producers.iter().map(find).collect()
+    }
+
+    pub(super) fn read(&self, request: FetchRequest) -> Result<FetchStream, Status> {
+        let stored = self.find(request.job, request.stage, &request.producers)?;
+        let reader = PartitionReader::new(request.outlet, request.partition, request.skip, stored);
         let step = |mut reader: PartitionReader| async move {
             if reader.is_done() {
                 return Ok(None);
@@ -74,6 +86,7 @@ impl Exchange {
 #[tonic::async_trait]
 impl exchange_server::Exchange for Exchange {
     type FetchStream = FetchStream;
+    type CopyStream = BoxStream<'static, Result<Copied, Status>>;
 
     async fn push(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Pushed>, Status> {
         let mut deliveries = request.into_inner();
@@ -95,6 +108,11 @@ impl exchange_server::Exchange for Exchange {
             () = recipients.finished() => {}
         }
         Ok(Response::new(Pushed {}))
+    }
+
+    async fn copy(&self, request: Request<CopyRequest>) -> Result<Response<Self::CopyStream>, Status> {
+        let CopyRequest { job, stage, producers } = request.into_inner();
+        Ok(Response::new(super::handover::pieces(self.find(job, stage, &producers)?).boxed()))
     }
 
     async fn meet(&self, request: Request<Arrival>) -> Result<Response<Entries>, Status> {

@@ -11,10 +11,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Buf;
-use gangway_common::{AttemptId, StageId, TaskAttempt};
-use gangway_proto::executor::{Block, Piece};
+use gangway_common::{AttemptId, ExecutorId, StageId, TaskAttempt};
+use gangway_proto::executor::{Block, Piece, Run};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use tokio::sync::watch;
 
 use super::files::{Disk, ScratchFile, read_range};
 use crate::work_dir::WorkDir;
@@ -29,11 +30,17 @@ type StageOutputs = FxHashMap<(u32, AttemptId), Arc<Stored>>;
 pub struct JobStore {
     pub disk: Arc<Disk>,
     outputs: Mutex<FxHashMap<StageId, StageOutputs>>,
+    /// Where output is that is no longer where running tasks were told.
+    pub moved: watch::Sender<FxHashMap<(StageId, u32, AttemptId), ExecutorId>>,
 }
 
 impl JobStore {
     pub fn new(work_dir: Arc<WorkDir>) -> Self {
-        JobStore { disk: Arc::new(Disk::new(work_dir)), outputs: Mutex::default() }
+        JobStore {
+            disk: Arc::new(Disk::new(work_dir)),
+            outputs: Mutex::default(),
+            moved: watch::Sender::default(),
+        }
     }
 
     pub fn keep(&self, id: TaskAttempt, mut stored: Stored) {
@@ -49,25 +56,22 @@ impl JobStore {
         self.outputs.lock().get(&stage)?.get(&(task, attempt)).cloned()
     }
 
+    pub fn take(&self, stage: StageId, task: u32, attempt: AttemptId) -> Option<Arc<Stored>> {
+        self.outputs.lock().get_mut(&stage)?.remove(&(task, attempt))
+    }
+
     pub fn take_stage(&self, stage: StageId) -> Option<StageOutputs> {
         self.outputs.lock().remove(&stage)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.outputs.lock().is_empty()
+        self.outputs.lock().values().all(FxHashMap::is_empty)
     }
 }
 
 pub struct Stored {
-    file: ScratchFile,
-    runs: Vec<Run>,
-}
-
-#[derive(Clone, Copy)]
-struct Run {
-    outlet: u32,
-    partitions: u32,
-    offset: u64,
+    pub(super) file: ScratchFile,
+    pub(super) runs: Vec<Run>,
 }
 
 impl Stored {
@@ -126,11 +130,12 @@ pub struct PartitionReader {
     file: Option<File>,
     run: usize,
     left: Range<u64>,
+    skip: u64,
 }
 
 impl PartitionReader {
-    pub fn new(outlet: u32, partition: u32, producers: VecDeque<Arc<Stored>>) -> Self {
-        PartitionReader { outlet, partition, producers, file: None, run: 0, left: 0..0 }
+    pub fn new(outlet: u32, partition: u32, skip: u64, producers: VecDeque<Arc<Stored>>) -> Self {
+        PartitionReader { outlet, partition, producers, file: None, run: 0, left: 0..0, skip }
     }
 
     pub fn is_done(&self) -> bool {
@@ -152,7 +157,9 @@ impl PartitionReader {
                     let at = run.offset + u64::from(self.partition) * BOUND_BYTES;
                     let mut bounds = read_range(self.file.insert(file), at..at + 2 * BOUND_BYTES)?;
                     let mut bound = || run.offset + u64::from(bounds.get_u32_le());
-                    self.left = bound()..bound();
+                    let (start, end) = (bound(), bound());
+                    let skipped = self.skip.min(end.saturating_sub(start));
+                    (self.left, self.skip) = (start + skipped..end, self.skip - skipped);
                 }
             } else {
                 blocks.push(Block { last: true, ..Block::default() });

@@ -133,7 +133,9 @@ fn check_unchanged(file: &File, expected: &InputFile) -> io::Result<()> {
     let metadata = file.metadata()?;
     let touched = matches!(expected.origin, Origin::Path { modified_nanos: then, .. } if then != modified_nanos(&metadata));
     if touched || metadata.len() != expected.size {
-        return Err(io::Error::other("it has changed since `input` was resolved"));
+        return Err(io::Error::other(
+            "it has changed since `input` was resolved; to read it as it is now, submit the job again",
+        ));
     }
     Ok(())
 }

@@ -69,6 +69,9 @@ impl Folders {
                     "there is no folder {job}; set `workdir` to one that every executor has, or use `artifacts`"
                 )
             }
+            _ if pattern.contains('{') => {
+                format!("{pattern} matches no file in {job}; braces are not expanded, so list each pattern")
+            }
             whole if whole.is_dir() => {
                 format!("{pattern} matches no file in {job}; for a folder's files, add /*")
             }
@@ -85,7 +88,14 @@ fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     let full = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let paths = glob::glob_with(&full.to_string_lossy(), options).map_err(|error| error.to_string())?;
-    paths.take(2 * limits::INPUT_FILES).map(|path| path.map_err(|error| error.to_string())).collect()
+    // The manifest of an `output` folder is no more data than a hidden file is.
+    let is_data =
+        |path: &glob::GlobResult| !path.as_ref().is_ok_and(|path| path.ends_with(crate::output::MANIFEST));
+    paths
+        .filter(is_data)
+        .take(2 * limits::INPUT_FILES)
+        .map(|path| path.map_err(|error| error.to_string()))
+        .collect()
 }
 
 pub(super) fn modified_nanos(metadata: &Metadata) -> i64 {

@@ -49,7 +49,7 @@ impl Columns {
             reader.byte_records().next().transpose().map_err(|error| error.to_string())?.unwrap_or_default();
         let names = record.iter().take(MOST_COLUMNS).map(|name| String::from_utf8_lossy(name).into_owned());
         let columns = Columns { names: names.collect(), separator, header: excerpt(header) };
-        let other = [(b';', "\";\""), (b'\t', "tab"), (b',', "\",\"")]
+        let other = [(b';', "\";\""), (b'\t', "tab"), (b',', "\",\""), (b'|', "\"|\"")]
             .into_iter()
             .find(|(other, _)| header.contains(other));
         // One column that is quoted as a whole can hold anything.
@@ -60,6 +60,10 @@ impl Columns {
             }
             None => Ok(columns),
         }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.names.len()
     }
 
     /// A name in another letter case, or with spaces around it, counts where there is no exact one.

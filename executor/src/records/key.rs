@@ -19,16 +19,21 @@ pub struct Key {
     /// From 0. For a CSV column with a name, it is known once the header has come.
     position: Option<usize>,
     fields: Fields,
+    /// How many a CSV header has.
+    columns: usize,
 }
 
 impl Key {
     pub fn new(name: &str, format: Format) -> Key {
         let position = name.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-        Key { name: name.to_owned(), format, position, fields: Fields::new(format.separator) }
+        Key { name: name.to_owned(), format, position, fields: Fields::new(format.separator), columns: 0 }
     }
 
     pub fn learn(&mut self, columns: &Columns) -> Result<(), String> {
-        self.position = Some(self.position.map_or_else(|| columns.find(&self.name), Ok)?);
+        // A number past the last column can only be a name, such as a year.
+        let position = self.position.filter(|&position| position < columns.count());
+        (self.position, self.columns) =
+            (Some(position.map_or_else(|| columns.find(&self.name), Ok)?), columns.count());
         Ok(())
     }
 
@@ -44,11 +49,7 @@ impl Key {
         let hash = match self.format.records {
             Records::Jsonl => json_hash(text, &self.name)
                 .map_err(|error| format!("this is not a JSON object ({error}): {}", excerpt(record)))?,
-            Records::Csv => match plain() {
-                // The separators before it were real ones only if no quote came first.
-                Some(field) if memchr::memchr(b'"', text).is_none() => Some(hash_of(field)),
-                _ => self.fields.get(text, position).map(hash_of),
-            },
+            Records::Csv => self.csv_hash(text, position)?,
             _ => plain().map(hash_of),
         };
         if hash.is_none() && !text.trim_ascii().is_empty() {
@@ -56,10 +57,30 @@ impl Key {
         }
         Ok(hash)
     }
+
+    fn csv_hash(&mut self, record: &[u8], position: usize) -> Result<Option<u64>, String> {
+        let separator = self.format.separator;
+        let has_quotes = memchr::memchr(b'"', record).is_some();
+        let mut field = |position| {
+            if has_quotes {
+                self.fields.get(record, position).map(hash_of)
+            } else {
+                record.split(|&byte| byte == separator).nth(position).map(hash_of)
+            }
+        };
+        // A separator that should have been quoted shifts the key into another column.
+        if memchr::memchr_iter(separator, record).count() >= self.columns
+            && field(self.columns).is_some_and(|extra| extra != hash_of(b""))
+        {
+            return Err(format!("this record has more fields than the header: {}", excerpt(record)));
+        }
+        Ok(field(position))
+    }
 }
 
-/// A number counts in its plainest spelling: 1000 for 1e3 and for 1000.0.
+/// Spaces around it do not count, and a number counts in its plainest spelling: 1000 for 1e3 and for 1000.0.
 fn hash_of(value: &[u8]) -> u64 {
+    let value = value.trim_ascii();
     let looks_real = value.first().is_some_and(|first| matches!(first, b'0'..=b'9' | b'-'))
         && value.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
     let number = || std::str::from_utf8(value).ok()?.parse::<f64>().ok().filter(|number| number.is_finite());
@@ -120,14 +141,18 @@ mod tests {
     use super::*;
 
     fn hash(records: Records, key: &str, record: &str) -> Result<Option<u64>, String> {
-        Key::new(key, records.separated_by(None)).hash(record.as_bytes())
+        let mut key = Key::new(key, records.separated_by(None));
+        if records == Records::Csv {
+            key.learn(&Columns::of(b"a,b,c", b',')?)?;
+        }
+        key.hash(record.as_bytes())
     }
 
     #[test]
     fn equal_values_hash_alike_in_every_format() {
         for (plain, csv, json) in [
             ("42", "\"42\"", "4.2e1"),
-            ("42", "42.0", "\"42\""),
+            ("42", " 42.0", "\"42\""),
             ("é, \"x\"", "\"é, \"\"x\"\"\"", "\"\\u00e9, \\\"x\\\"\""),
             ("", "", "null"),
         ] {

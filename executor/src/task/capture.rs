@@ -38,9 +38,14 @@ impl Task {
         let mut outlets = (!stage.readers.is_empty()).then(open).transpose()?;
         let mut part = match &stage.output {
             Some(output) => Some(
-                Box::pin(Part::create(stage, output, self.id.task.index))
-                    .await
-                    .map_err(|error| self.unwritable(error))?,
+                Box::pin(Part::create(
+                    stage,
+                    output,
+                    self.id.task.index,
+                    self.program.claim(self.id.task.stage),
+                ))
+                .await
+                .map_err(|error| self.unwritable(error))?,
             ),
             None => None,
         };

@@ -178,7 +178,7 @@ impl Task {
         let partition =
             if matches!(edge.partition, Partition::Hash | Partition::Spread) { task.index } else { 0 };
         let mut fetch =
-            Fetch::new(&self.worker.exchange, self.id.job, edge.writer, outlet as u32, partition, &producers);
+            Fetch::new(&self.worker.exchange, self.id.job, edge.writer, outlet as u32, partition, producers);
         while let Some((producer, data)) = fetch.next().await? {
             port.write((position, producer), data).await?;
         }

@@ -29,13 +29,24 @@ const THREAD_COUNTS: [&str; 9] = [
 pub struct Program {
     pub plan: Arc<Plan>,
     arguments: Vec<OnceLock<Vec<String>>>,
+    /// For each stage with `output`, what marks the folder as this job's.
+    pub claims: Vec<OnceLock<Arc<str>>>,
     /// What each URI has been found to hold.
     pins: Mutex<FxHashMap<Source, Arc<OnceCell<Digest>>>>,
 }
 
 impl Program {
     pub fn new(plan: Arc<Plan>) -> Program {
-        Program { arguments: vec![OnceLock::new(); plan.stages.len()], plan, pins: Mutex::default() }
+        Program {
+            claims: vec![OnceLock::new(); plan.stages.len()],
+            arguments: vec![OnceLock::new(); plan.stages.len()],
+            plan,
+            pins: Mutex::default(),
+        }
+    }
+
+    pub fn claim(&self, stage: StageId) -> Arc<str> {
+        self.claims[stage.index()].get().cloned().unwrap_or_default()
     }
 
     pub fn pin_of(&self, source: &Source) -> Arc<OnceCell<Digest>> {

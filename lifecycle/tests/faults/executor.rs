@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use gangway_common::plan::Plan;
 use gangway_common::protocol::{
-    GangLayout, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report,
+    GangLayout, Handover, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report,
 };
 use gangway_common::questions::{Answer, Question};
-use gangway_common::{Amounts, AttemptId, ExecutorId, JobId, StageId, TaskAttempt, Time};
+use gangway_common::{Amounts, AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId, Time};
 
 use crate::scheduler::{Down, TIMEOUT, Up};
 
@@ -23,12 +23,14 @@ pub struct Executor {
     pub files: BTreeMap<TaskAttempt, u64>,
     pub tasks: BTreeMap<TaskAttempt, Task>,
     pub lease: Time,
+    pub adopting: Vec<Handover>,
     /// Numbered from `committed + 1`.
     reports: VecDeque<(Report, Option<HeldAttempt>)>,
     committed: u64,
     /// How many of `reports` have been sent. `None` until it is welcomed on its present connection.
     sent: Option<usize>,
     said_hello: Time,
+    life: Option<u64>,
 }
 
 pub struct Task {
@@ -45,7 +47,13 @@ impl Executor {
     pub fn hello(&mut self, name: usize, now: Time) -> Up {
         (self.sent, self.said_hello) = (None, now);
         let (name, capacity) = (name.to_string(), Amounts::vcores(VCORES));
-        let registration = Registration { home: name.clone(), name, capacity, ..Registration::default() };
+        let registration = Registration {
+            home: name.clone(),
+            life: *self.life.get_or_insert(now.0),
+            name,
+            capacity,
+            ..Registration::default()
+        };
         let ended = (self.committed + 1..).zip(&self.reports).filter_map(|(number, (_, held))| {
             Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? })
         });
@@ -99,7 +107,7 @@ impl Executor {
                     Question::Artifacts => Answer::Artifacts([].into()),
                     Question::Items => Answer::Items(vec![String::new(); 2].into()),
                     Question::Input => Answer::Input(Arc::default()),
-                    Question::Output => Answer::Output,
+                    Question::Output => Answer::Output("".into()),
                     Question::Manifest => Answer::Manifest,
                 };
                 self.report(Report::Answered { job, stage, answer: Ok(answer) })
@@ -123,6 +131,11 @@ impl Executor {
             }
             Order::Pause { attempt } => self.each(attempt, |task| task.state = HeldState::Paused),
             Order::Stop { attempt } => self.each(attempt, |task| task.stopping = true),
+            Order::Adopt(handover) => self.adopting.push(handover),
+            Order::Moved(handover, _) if Some(handover.from) == self.id => {
+                handed_over(&handover).for_each(|file| _ = self.files.remove(&file))
+            }
+            Order::Moved(..) => {}
             Order::Release { job, stage } => {
                 self.files.retain(|id, _| (id.job, id.task.stage) != (job, stage))
             }
@@ -163,7 +176,7 @@ impl Executor {
         assert!(self.tasks.insert(id, task).is_none(), "an attempt was launched twice");
     }
 
-    fn report(&mut self, report: Report) {
+    pub fn report(&mut self, report: Report) {
         self.reports.push_back((report, None));
     }
 
@@ -181,6 +194,15 @@ impl Executor {
         let unfenced = task.has_run && self.plans.get(&id.job).is_some_and(|plan| !plan[id.task.stage].rerun);
         task.state == HeldState::Running && (task.has_run || !task.stopping) && (now < self.lease || unfenced)
     }
+}
+
+pub fn handed_over(handover: &Handover) -> impl Iterator<Item = TaskAttempt> {
+    let &Handover { job, stage, .. } = handover;
+    handover.outputs.iter().map(move |&(index, attempt)| TaskAttempt {
+        job,
+        attempt,
+        task: TaskId { stage, index },
+    })
 }
 
 impl Task {

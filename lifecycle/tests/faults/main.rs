@@ -28,7 +28,7 @@ fn nothing_is_lost_doubled_or_left_waiting() {
 /// A producer's rerun ends after a restart, before the executor of its reader has reconnected.
 #[test]
 fn a_reader_that_is_adopted_late_does_not_keep_stale_input() {
-    for seed in [202, 2834, 17310] {
+    for seed in [202, 768, 2834, 17310] {
         World::new(seed).run();
     }
 }

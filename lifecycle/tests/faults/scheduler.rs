@@ -136,6 +136,7 @@ impl Scheduler {
                 Change::JobRemoved(job) => journal.records.retain(|&(kept, _)| kept != job),
                 Change::Executor(id, stored) => _ = journal.executors.insert(id, stored),
                 Change::ExecutorRemoved(id) => _ = journal.executors.remove(&id),
+                Change::Launch(..) => {}
             }
         }
         for (id, reports) in self.reports.drain(..) {

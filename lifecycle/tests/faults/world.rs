@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use gangway_common::plan::Run;
-use gangway_common::protocol::{Failure, Outcome};
+use gangway_common::protocol::{Failure, Outcome, Report};
 use gangway_common::{JobId, TaskAttempt, TaskId, Time};
 use gangway_lifecycle::{JobState, Raise, TaskState};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::executor::{Executor, VCORES};
+use crate::executor::{Executor, VCORES, handed_over};
 use crate::jobs::{Made, random_plan};
 use crate::scheduler::{Down, Journal, Link, Scheduler, Up};
 
@@ -81,10 +81,11 @@ impl World {
             world.scheduler.as_ref().is_some_and(finished) && world.machines.iter().all(empty)
         };
         for _ in 0..HEALING_STEPS {
-            if let Some(Scheduler { cluster, .. }) = &mut self.scheduler
-                && let Some(tainted) = cluster.executor_named("0")
-            {
-                cluster.retaint(tainted, |_| true, Vec::new());
+            if let Some(Scheduler { cluster, .. }) = &mut self.scheduler {
+                for executor in cluster.executors().collect::<Vec<_>>() {
+                    cluster.retaint(executor, |_| true, Vec::new());
+                    cluster.set_draining(executor, false);
+                }
             }
             if is_idle(&self) {
                 return self.check_results();
@@ -169,6 +170,8 @@ impl World {
             executor.inspect(|&executor| {
                 cluster.retaint(executor, |_| true, Vec::from_iter(self.chance(2).then_some(taint)))
             });
+        } else if !self.gentle && self.chance(25) {
+            cluster.executor_named("1").inspect(|&executor| cluster.set_draining(executor, self.chance(2)));
         } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
             self.retried.insert(id);
             self.delivered.retain(|&(job, _), _| job != id);
@@ -215,7 +218,21 @@ impl World {
         }
     }
 
+    fn adopt(&mut self, machine: usize) {
+        for handover in std::mem::take(&mut self.machines[machine].executor.adopting) {
+            let giver = self.machines.iter().find(|giver| giver.executor.id == Some(handover.from));
+            let copies: Option<Vec<_>> =
+                handed_over(&handover).map(|file| Some((file, *giver?.executor.files.get(&file)?))).collect();
+            let executor = &mut self.machines[machine].executor;
+            let result = copies.map(|copies| executor.files.extend(copies)).ok_or_else(String::new);
+            executor.report(Report::Adopted(handover, result));
+        }
+    }
+
     fn work(&mut self, machine: usize) {
+        if self.chance(3) {
+            self.adopt(machine);
+        }
         for id in self.machines[machine].executor.tasks.keys().copied().collect::<Vec<_>>() {
             let executor = &mut self.machines[machine].executor;
             let active = executor.is_active(id, self.now);

@@ -3,6 +3,7 @@
 mod chunks;
 mod executors;
 mod paging;
+mod pools;
 mod shortfall;
 mod submit;
 mod tasks;
@@ -16,6 +17,7 @@ use gangway_proto::v1::{self, scheduler_server};
 use tonic::{Request, Response, Status, Streaming};
 
 use self::paging::Page;
+use crate::PoolConfig;
 use crate::core::Core;
 use crate::driver::Handle;
 use crate::output::Segments;
@@ -31,11 +33,13 @@ pub struct Api {
     handle: Handle,
     segments: Segments,
     uploads: Uploads,
+    /// Of each pool that is set up.
+    providers: Vec<&'static str>,
 }
 
 impl Api {
-    pub fn new(handle: Handle, segments: Segments, uploads: Uploads) -> Self {
-        Api { handle, segments, uploads }
+    pub fn new(handle: Handle, segments: Segments, uploads: Uploads, pools: &[PoolConfig]) -> Self {
+        Api { handle, segments, uploads, providers: pools.iter().map(|pool| pool.provider.name()).collect() }
     }
 
     /// Does something to a job, and answers with its status.
@@ -167,6 +171,20 @@ impl scheduler_server::Scheduler for Api {
                 executors: executors.collect(),
                 starvation_threshold_seconds: threshold.as_secs_f64(),
             })
+        };
+        self.handle.ask(list).await.map(Response::new)
+    }
+
+    async fn list_pools(&self, _: Request<v1::ListPoolsRequest>) -> Answer<v1::PoolList> {
+        let providers = self.providers.clone().into_iter().chain(std::iter::repeat("removed"));
+        let list = |core: &mut Core| {
+            let pools = core
+                .cluster
+                .pools()
+                .iter()
+                .zip(providers)
+                .map(|(pool, provider)| pools::view(pool, provider));
+            Ok(v1::PoolList { pools: pools.collect() })
         };
         self.handle.ask(list).await.map(Response::new)
     }

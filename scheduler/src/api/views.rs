@@ -96,5 +96,6 @@ pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
         taints: registration.traits.taints.iter().map(ToString::to_string).collect(),
         resources: registration.capacity.named.clone(),
         used_resources: usage.used.named,
+        pool: cluster.pool_of(&registration.name).map(|pool| cluster.pools()[pool].settings.name.clone()),
     }
 }

@@ -5,11 +5,11 @@ use gangway_common::placement::Exclusion;
 use gangway_common::questions::Question;
 use gangway_common::units::{brief, count};
 use gangway_common::{ExecutorId, JobId, StageId, Time};
-use gangway_lifecycle::{Cluster, ExecutorState, Job, Reason, Waiting};
+use gangway_lifecycle::{Cluster, ExecutorState, Job, Prospects, Reason, Waiting};
 use gangway_proto::time::to_timestamp;
 use gangway_proto::v1::{self, WaitReason};
 
-use super::{shortfall, views};
+use super::{pools, shortfall, views};
 
 const NAMED: usize = 5;
 const MOST_EXCLUSIONS: usize = 20;
@@ -45,8 +45,8 @@ impl Words<'_> {
         let plain =
             |reason: WaitReason, summary| v1::Wait { reason: reason.into(), summary, ..v1::Wait::default() };
         let wait = match reason {
-            Reason::Queued { explanation, gang, can_fall_back } => {
-                self.queued(explanation, gang, can_fall_back)
+            Reason::Queued { explanation, gang, can_fall_back, pools } => {
+                self.with_pools(self.queued(explanation, gang, can_fall_back), &pools)
             }
             Reason::Upstream(earlier) => plain(
                 WaitReason::Upstream,
@@ -110,6 +110,25 @@ impl Words<'_> {
         v1::Wait { stages: self.names(&stages), ..wait }
     }
 
+    fn with_pools(&self, mut wait: v1::Wait, prospects: &Prospects) -> v1::Wait {
+        let all = self.cluster.pools().iter().zip(&prospects.excluded);
+        wait.pools = all
+            .map(|(pool, exclusion)| pools::describe(pool, exclusion.as_ref(), self.cluster.now()))
+            .collect();
+        if prospects.awaits_growth {
+            wait.set_reason(WaitReason::Growing);
+            (wait.summary, wait.advice) =
+                ("it needs more executors, which pools are adding".into(), Vec::new());
+        } else if !wait.pools.is_empty()
+            && matches!(wait.reason(), WaitReason::NoExecutors | WaitReason::Impossible)
+        {
+            wait.set_reason(WaitReason::Impossible);
+            wait.summary = "it cannot fit even with every pool at its maximum, so it holds nothing".into();
+            wait.advice.insert(0, "ask for less, or change a pool's `max_executors`, size or taints".into());
+        }
+        wait
+    }
+
     fn queued(&self, explanation: Explanation, gang: bool, can_fall_back: bool) -> v1::Wait {
         let Explanation { wait, ahead, holders, estimated_start, excluded } = explanation;
         let (reason, summary) = self.summary(&wait, gang);
@@ -162,6 +181,7 @@ impl Words<'_> {
                 .collect(),
             estimated_start: estimated_start.map(to_timestamp),
             advice,
+            pools: Vec::new(),
             excluded: excluded.into_iter().take(MOST_EXCLUSIONS).map(exclusion).collect(),
         }
     }

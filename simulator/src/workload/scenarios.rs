@@ -19,7 +19,7 @@ pub struct Scenario {
     hours: f64,
 }
 
-pub const SCENARIOS: [Scenario; 4] = [
+pub const SCENARIOS: [Scenario; 5] = [
     Scenario {
         name: "wide",
         about: "gangs of up to the whole cluster, among short tasks",
@@ -55,6 +55,15 @@ pub const SCENARIOS: [Scenario; 4] = [
         widest_gang: 256,
         longest_tasks: 20.0,
         hours: 2.0,
+    },
+    Scenario {
+        name: "bursty",
+        about: "sweeps with quiet spells between them, for --boot-time",
+        gang_load: 0.0,
+        blocking_load: 0.05,
+        widest_gang: 256,
+        longest_tasks: 60.0,
+        hours: 24.0,
     },
 ];
 

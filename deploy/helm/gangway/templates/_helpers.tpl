@@ -1,0 +1,17 @@
+{{- define "gangway.labels" -}}
+app.kubernetes.io/name: gangway
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "gangway.image" -}}
+{{ required "set `image` to one that is built from docker/Dockerfile" .Values.image }}
+{{- end }}
+
+{{- define "gangway.config" -}}
+{{- $pools := list }}
+{{- range .Values.pools }}
+{{- $defaults := dict "provider" "kubernetes" "image" (include "gangway.image" $) }}
+{{- $pools = append $pools (merge (dict "secret" (printf "%s-%s" $.Release.Name .name)) . $defaults) }}
+{{- end }}
+{{- toJson (dict "pool" $pools) }}
+{{- end }}

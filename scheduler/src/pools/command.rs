@@ -1,0 +1,156 @@
+//! The `command` provider, which runs the user's own commands, and `local`, which is its simplest case.
+//!
+//! A command outlives the scheduler, so all that is known about it is kept in a folder for each launch.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{Seek, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::Command;
+
+use super::{Bootstrap, Launch, Program, Progress, Provider, child, last_words, output};
+
+/// How long a start command that is still at work gets to finish, so that `stop` finds all that it makes.
+const LONGEST_START: Duration = Duration::from_secs(60);
+const KILL_GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub start: String,
+    pub stop: Option<String>,
+    pub hosts: Vec<String>,
+}
+
+pub struct Commands {
+    config: Config,
+    bootstrap: Bootstrap,
+    folder: PathBuf,
+    /// For `local`, the start command is the executor itself.
+    is_local: bool,
+    patience: Duration,
+}
+
+impl Commands {
+    pub fn new(config: Config, bootstrap: Bootstrap, folder: PathBuf, launch_timeout: Duration) -> Self {
+        let patience = if config.stop.is_some() { LONGEST_START.min(launch_timeout) } else { Duration::ZERO };
+        Commands { config, bootstrap, folder, is_local: false, patience }
+    }
+
+    pub fn local(mut bootstrap: Bootstrap, folder: PathBuf) -> Self {
+        if matches!(bootstrap.program, Program::Installed) {
+            bootstrap.program = Program::Sibling;
+        }
+        let config = Config { start: "exec sh".into(), stop: None, hosts: Vec::new() };
+        Commands { is_local: true, ..Commands::new(config, bootstrap, folder, Duration::ZERO) }
+    }
+
+    fn command(&self, script: &str, launch: &Launch) -> Command {
+        let mut command = child("sh");
+        command.args(["-c", script]).env("GANGWAY_EXECUTOR", &launch.name);
+        let host = fs::read_to_string(self.file(&launch.name, "host")).ok();
+        command.envs(
+            host.as_ref().or(self.config.hosts.get(launch.slot as usize)).map(|host| ("GANGWAY_HOST", host)),
+        );
+        command
+    }
+
+    fn file(&self, name: &str, file: &str) -> PathBuf {
+        self.folder.join(name).join(file)
+    }
+
+    /// The start command, while it runs.
+    fn process(&self, name: &str) -> Option<Pid> {
+        let recorded = fs::read_to_string(self.file(name, "process")).ok()?;
+        let pid = Pid::from_raw(recorded.split(' ').next()?.parse().ok()?)?;
+        (identify(pid)? == recorded).then_some(pid)
+    }
+
+    async fn until_ended(&self, name: &str, patience: Duration) -> Option<Pid> {
+        let deadline = tokio::time::Instant::now() + patience;
+        while self.process(name).is_some() && tokio::time::Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.process(name)
+    }
+}
+
+/// Tells a running process from any other that has had, or will have, its id.
+fn identify(pid: Pid) -> Option<String> {
+    let stat = procfs::process::Process::new(pid.as_raw_pid()).and_then(|process| process.stat()).ok()?;
+    let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
+    (stat.state != 'Z').then(|| format!("{pid} {} {boot}", stat.starttime))
+}
+
+#[tonic::async_trait]
+impl Provider for Commands {
+    async fn start(&self, launch: &Launch) -> anyhow::Result<()> {
+        let (name, folder) = (&launch.name, self.folder.join(&launch.name));
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        if let Some(host) = self.config.hosts.get(launch.slot as usize) {
+            fs::write(folder.join("host"), host)?;
+        }
+        let mut bootstrap = self.bootstrap.clone();
+        if self.is_local {
+            bootstrap.work_dir.get_or_insert_with(|| folder.to_string_lossy().into_owned());
+        }
+        let mut script = tempfile::tempfile_in(&folder)?;
+        script.write_all(bootstrap.script(Some(name)).as_bytes())?;
+        script.rewind()?;
+        let mut command = self.command(&self.config.start, launch);
+        command
+            .stdin(script)
+            .stdout(File::create(folder.join("stdout"))?)
+            .stderr(File::create(folder.join("log"))?);
+        let mut process = command.process_group(0).spawn().context("cannot run sh")?;
+        let pid = process.id().and_then(|id| Pid::from_raw(id as i32));
+        fs::write(folder.join("process"), pid.and_then(identify).unwrap_or_default())?;
+        tokio::spawn(async move {
+            if let Some(status) = process.wait().await.ok().filter(|status| !status.success()) {
+                _ = fs::write(folder.join("failure"), status.to_string());
+            }
+        });
+        Ok(())
+    }
+
+    async fn stop(&self, launch: &Launch) -> anyhow::Result<()> {
+        let name = &launch.name;
+        for (patience, signal) in [(self.patience, Signal::TERM), (KILL_GRACE, Signal::KILL)] {
+            self.until_ended(name, patience).await.map(|pid| kill_process_group(pid, signal));
+        }
+        if let Some(stop) = &self.config.stop {
+            let said = fs::read(self.file(name, "stdout")).unwrap_or_default();
+            let stopped = output(self.command(stop, launch), &said).await;
+            // What failed to start may have nothing to stop, and must not keep its place for ever.
+            if !self.file(name, "failure").exists() {
+                stopped?;
+            }
+        }
+        let folder = self.folder.join(name);
+        _ = tokio::task::spawn_blocking(|| fs::remove_dir_all(folder)).await;
+        Ok(())
+    }
+
+    async fn list(&self) -> anyhow::Result<BTreeMap<String, Progress>> {
+        let names = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        let progress = |name: &str| {
+            let words = || last_words(&fs::read(self.file(name, "log")).unwrap_or_default());
+            match fs::read_to_string(self.file(name, "failure")) {
+                Ok(status) => Progress::Ended(format!("it ended with {status}{}", words())),
+                Err(_) if self.is_local && self.process(name).is_none() => {
+                    Progress::Ended(format!("it ended{}", words()))
+                }
+                Err(_) => Progress::Underway(None),
+            }
+        };
+        Ok(names.map(|name| (name.clone(), progress(&name))).collect())
+    }
+}

@@ -1,0 +1,78 @@
+//! Spark's rule for dynamic allocation, as a baseline. Placement stays Gangway's, so only the rule differs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gangway_common::{JobId, Time};
+
+use super::Fleet;
+use crate::engine::Engine;
+
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Spark {
+    vcores: u32,
+    most: u32,
+    target: u32,
+    /// While tasks are pending: when the target next grows, and by how much.
+    ramp: Option<(Time, u32)>,
+    idle_since: BTreeMap<String, Time>,
+}
+
+impl Spark {
+    pub fn new(vcores: u32, most: u32) -> Spark {
+        Spark { vcores, most, target: 0, ramp: None, idle_since: BTreeMap::new() }
+    }
+
+    pub fn step(&mut self, fleet: &mut Fleet, engine: &mut Engine) -> Option<Time> {
+        let now = engine.cluster.now();
+        self.aim(engine);
+        while fleet.machines.len() < self.target as usize {
+            fleet.request(format!("{:09}", fleet.bill.launches), now);
+        }
+        let mut next = self.ramp.map(|(at, _)| at);
+        // The latest requests come first.
+        for (name, id) in
+            fleet.machines.iter().rev().map(|(name, machine)| (name.clone(), machine.id)).collect::<Vec<_>>()
+        {
+            let due = match id.map(|id| engine.cluster.executor_usage(id)) {
+                None => now,
+                Some(usage) if usage.used.vcores + usage.paused_tasks == 0 => {
+                    *self.idle_since.entry(name.clone()).or_insert(now) + IDLE_TIMEOUT
+                }
+                Some(_) => {
+                    self.idle_since.remove(&name);
+                    continue;
+                }
+            };
+            let registered = || fleet.machines.values().filter(|machine| machine.id.is_some()).count();
+            if due > now {
+                next = next.into_iter().chain([due]).min();
+            } else if id.map_or(fleet.machines.len(), |_| registered()) > self.target as usize {
+                self.idle_since.remove(&name);
+                fleet.remove(&name, engine);
+            }
+        }
+        next
+    }
+
+    fn aim(&mut self, engine: &Engine) {
+        let (now, mut vcores, mut has_backlog) = (engine.cluster.now(), 0, false);
+        for job in engine.cluster.jobs(JobId(0)) {
+            for stage in job.plan.stage_ids() {
+                let left = job.plan[stage].tasks - job[stage].succeeded;
+                vcores += u64::from(left) * u64::from(job.plan[stage].resources.vcores);
+                has_backlog |= left > engine.cluster.started_tasks(job, stage);
+            }
+        }
+        let need = vcores.div_ceil(self.vcores.into()).min(self.most.into()) as u32;
+        self.ramp = has_backlog.then(|| self.ramp.unwrap_or((now + BACKLOG_TIMEOUT, 1)));
+        if let Some((at, step)) = self.ramp.as_mut().filter(|(at, _)| *at <= now) {
+            let grown = self.target + *step;
+            (self.target, *at, *step) =
+                (grown, now + BACKLOG_TIMEOUT, if grown <= need { *step * 2 } else { 1 });
+        }
+        self.target = self.target.min(need);
+    }
+}

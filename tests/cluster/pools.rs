@@ -1,0 +1,166 @@
+use serde_json::Value;
+
+use crate::harness::{Cluster, Ran, gate, process_state, sorted, until};
+
+/// Its executors are given back before it goes, since they would outlive their scheduler.
+struct Pooled(Cluster);
+
+impl Pooled {
+    fn new(fields: &str) -> Pooled {
+        let mut cluster = Cluster::none();
+        cluster.write("pools.toml", format!("\u{feff}[[pool]]\r\nname = 'p'\r\nbacklog_timeout = '100ms'\r\nidle_timeout = '500ms'\r\n{fields}"));
+        cluster.scheduler_flags = vec!["--config=pools.toml".into()];
+        cluster.start_scheduler();
+        Pooled(cluster)
+    }
+
+    fn pool(&self) -> Value {
+        self.0.json(&["pools"])[0].clone()
+    }
+
+    #[track_caller]
+    fn until_size(&self, size: u32) {
+        let counts = || ["num_executors", "launching", "stopping"].map(|field| self.pool()[field].clone());
+        until(&format!("the pool has {size} executors"), || counts() == [size, 0, 0]);
+    }
+
+    fn processes(&self) -> Vec<String> {
+        let pid = |name: &String| {
+            self.0.read(&format!("state/pools/p/{name}/process")).split(' ').next().unwrap().to_owned()
+        };
+        self.0.names("state/pools/p").iter().map(pid).collect()
+    }
+}
+
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        self.0.scheduler = None;
+        for pid in self.processes().iter().filter(|pid| process_state(pid).is_some()) {
+            pid.parse()
+                .ok()
+                .and_then(rustix::process::Pid::from_raw)
+                .map(|pid| rustix::process::kill_process_group(pid, rustix::process::Signal::KILL));
+        }
+    }
+}
+
+#[test]
+fn a_pool_grows_from_zero_to_its_maximum_and_a_restart_finds_its_executors_again() {
+    let mut pooled = Pooled::new(
+        "provider = 'local'\nmax_executors = 4\nlabels = {zone = 'a'}\ntaints = ['spot:NoSchedule']",
+    );
+    let barred = pooled.0.submit_script("", "true");
+    assert!(
+        pooled.0.gangway(&["why", &barred]).ok().contains("pool p cannot run it: the taint spot:NoSchedule")
+    );
+    let job = pooled.0.submit_script(
+        "-n 100 --toleration spot --node-selector zone=a",
+        &format!("echo >> runs; {}", gate("go")),
+    );
+    pooled.0.until_lines("runs", 4);
+    let processes = pooled.processes();
+    pooled.0.start_scheduler();
+    until("they are all back", || pooled.0.json(&["status", &job])["num_executors"] == 4);
+    assert_eq!((pooled.processes(), &pooled.pool()["num_executors"]), (processes.clone(), &4.into()));
+    pooled.0.write("go", "");
+    pooled.0.wait(&job);
+    pooled.until_size(0);
+    assert!(processes.iter().all(|pid| process_state(pid).is_none()) && pooled.processes().is_empty());
+    assert_eq!(pooled.0.lines("runs").len(), 100);
+}
+
+#[test]
+fn a_gang_beyond_the_maximum_is_impossible_and_the_next_one_runs() {
+    let pooled = Pooled::new("provider = 'local'\nmax_executors = 2\nvcores = 2");
+    let wide = pooled.0.submit_script("-n 6 --gang", "true");
+    assert_eq!(pooled.0.run_script("-n 4 --gang", "echo $LOCAL_WORLD_SIZE").ok(), "2\n".repeat(4));
+    pooled.until_size(0);
+    pooled.0.until_waiting(&wide, "impossible");
+}
+
+#[test]
+fn scaling_down_in_the_middle_of_a_shuffle_recomputes_nothing() {
+    let pooled = Pooled::new("provider = 'local'\nmax_executors = 3");
+    let job = pooled.0.submit(&format!(
+        "stages: [{{name: map, gang: true, tasks: 3, run: 'echo >> runs; seq 1000000'}},
+         {{name: reduce, from: map, run: 'echo >> runs; {}; wc -l'}}]",
+        gate("go")
+    ));
+    pooled.0.until_lines("runs", 4);
+    pooled.until_size(1);
+    pooled.0.write("go", "");
+    assert_eq!(
+        (pooled.0.gangway(&["output", &job]).ok(), pooled.0.lines("runs").len()),
+        ("3000000\n".into(), 4)
+    );
+    pooled.until_size(0);
+}
+
+#[test]
+fn commands_get_a_host_and_a_script_and_a_launch_that_fails_shows_in_why() {
+    let pooled = Pooled::new(
+        r#"provider = 'command'
+hosts = ['one', 'two']
+work_dir = 'scratch'
+start = 'test -e mended || { echo no route >&2; exit 3; }; echo id-$GANGWAY_HOST; exec sh'
+stop = 'echo $GANGWAY_HOST $(cat) >> stopped'"#,
+    );
+    let job = pooled.0.submit_script("-n 2 --gang", "echo $GANGWAY_EXECUTOR");
+    until("why says so", || {
+        pooled.0.gangway(&["why", &job]).ok().contains("it ended with exit status: 3: no route")
+    });
+    pooled.0.until_waiting(&job, "growing");
+    pooled.0.write("mended", "");
+    assert_eq!(
+        pooled.0.gangway(&["output", &job]).ok().lines().filter(|name| name.starts_with("p-1-")).count(),
+        2
+    );
+    pooled.until_size(0);
+    assert!(pooled.pool()["error"].is_null() && pooled.0.names("scratch").is_empty());
+    let stopped = pooled.0.read("stopped");
+    assert_eq!(
+        sorted(&stopped).into_iter().filter(|line| line.contains("id-")).collect::<Vec<_>>(),
+        ["one id-one", "two id-two"]
+    );
+}
+
+#[test]
+fn a_launch_that_never_reports_is_ended_and_made_again() {
+    let pooled = Pooled::new(
+        "provider = 'command'\nmax_executors = 1\nlaunch_timeout = '300ms'\nstart = 'echo $$ >> launches; exec sleep 1000'",
+    );
+    let job = pooled.0.submit_script("", "true");
+    pooled.0.until_lines("launches", 2);
+    assert_eq!(process_state(&pooled.0.lines("launches")[0]), None);
+    assert!(pooled.0.gangway(&["why", &job]).ok().contains("it did not register within 300ms"));
+}
+
+#[test]
+fn a_bad_config_file_is_refused_with_its_cause() {
+    let mut cluster = Cluster::none();
+    cluster.scheduler_flags = vec!["--config=c.toml".into()];
+    for (fields, cause) in [
+        ("provider = 'local'", "pool `p`: it needs `max_executors`"),
+        ("provider = 'local'\nmax_executor = 1", "unknown field `max_executor`"),
+        ("provider = 'k8s'\nmax_executors = 1", "and not `k8s`"),
+        ("provider = 'local'\nmax_executors = 1\nmin_executors = 2", "may not be above"),
+        (
+            "provider = 'local'\nmax_executors = 1\nidle_timeout = '60'",
+            "`idle_timeout`: `60` is not a duration",
+        ),
+        ("provider = 'local'\nmax_executors = 1\ntaints = ['a=b']", "has no effect"),
+        ("provider = 'local'\nmax_executors = 1\nimage = 'x'", "only for the provider `kubernetes`"),
+        (
+            "provider = 'local'\nmax_executors = 1\nexecutor_uri = 'http://host/x.tar'",
+            "needs `executor_sha256`",
+        ),
+        ("provider = 'slurm'\nmax_executors = 1", "it needs `time_limit`"),
+        (
+            "provider = 'kubernetes'\nmax_executors = 1\nimage = 'x'\npod_overrides.spec.nodeselector.a = 'b'",
+            "unknown field spec.nodeselector",
+        ),
+    ] {
+        cluster.write("c.toml", format!("[[pool]]\nname = 'p'\n{fields}"));
+        Ran::of(&mut cluster.scheduler_command()).fails_with(cause);
+    }
+}

@@ -1,0 +1,88 @@
+"""The slurm provider, on a real Slurm of one node. It needs root, and Debian's slurm-wlm and munge."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from conftest import free_port, until
+
+
+@pytest.fixture
+def slurm(cluster):
+    # munge insists on a folder that everyone can reach.
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        (folder / "key").write_bytes(os.urandom(128))
+        (folder / "key").chmod(0o600)
+        (folder / "slurm.conf").write_text(f"""
+ClusterName=test
+SlurmctldHost=localhost
+SlurmctldPort={free_port()}
+SlurmdPort={free_port()}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket={folder}/munge
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/pgid
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+NodeName=node NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000
+PartitionName=main Nodes=node Default=YES State=UP
+""")
+        cluster.env["SLURM_CONF"] = str(folder / "slurm.conf")
+        files = [f"--{kind}-file={folder}/{kind}" for kind in ["key", "pid", "seed"]]
+        cluster.start("munged", "munged", "--foreground", "--force", f"--socket={folder}/munge", *files)
+        until("munge listens", (folder / "munge").exists)
+        cluster.start("slurmctld", "slurmctld", "-D")
+        cluster.start("slurmd", "slurmd", "-D", "-N", "node")
+
+        def call(*command):
+            return subprocess.run(command, env=cluster.env, capture_output=True, text=True).stdout.strip()
+
+        until("the node is idle", lambda: call("sinfo", "-h", "-o%t") == "idle")
+        yield call
+        cluster.kill("scheduler")
+        call("scancel", "--me")
+        until("no job is left", lambda: not call("squeue", "-h"))
+
+
+def start_pool(cluster, fields):
+    config = f"[[pool]]\nname = 'hpc'\nprovider = 'slurm'\nvcores = 2\nidle_timeout = '1s'\n{fields}"
+    (cluster.folder / "config.toml").write_text(config)
+    cluster.start_scheduler("--config=config.toml")
+
+
+def test_a_gang_runs_from_zero_executors_and_the_allocations_are_given_back(cluster, slurm):
+    start_pool(cluster, "max_executors = 3\ntime_limit = '1h'\nmemory = '1GiB'")
+    output = cluster.gangway("run", "-n4", "--gang", "--", "sh", "-c", "echo $LOCAL_WORLD_SIZE$SLURM_JOB_ID")
+    assert output == "2\n" * 4
+    until("the allocations have ended", lambda: not slurm("squeue", "-h"))
+    assert len(slurm("squeue", "-h", "--states=all").splitlines()) == 2
+
+    job = cluster.submit("-n6", "--gang", "--", "true")
+    until("why has Slurm's reason", lambda: "is pending: Resources" in cluster.gangway("why", job))
+    cluster.start_scheduler("--config=config.toml")
+    cluster.gangway("cancel", job)
+    until("all is given back after a restart too", lambda: not slurm("squeue", "-h"))
+
+
+def test_an_executor_drains_before_its_allocation_ends_and_no_task_runs_twice(cluster, slurm):
+    start_pool(cluster, "max_executors = 1\ntime_limit = '1m'")
+    executors = cluster.gangway("run", "-n24", "--rerun=false", "--", "sh", "-c", "sleep 2; echo $GANGWAY_EXECUTOR")
+    assert sorted(set(executors.split())) == ["hpc-1-1", "hpc-1-2"]
+
+
+def test_sbatchs_refusal_shows_in_why(cluster, slurm):
+    start_pool(cluster, "max_executors = 1\ntime_limit = '1h'\nsbatch_args = ['--partition=none']")
+    job = cluster.submit("--", "true")
+    until("why says so", lambda: "Invalid partition" in cluster.gangway("why", job))
