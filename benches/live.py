@@ -1,86 +1,22 @@
 #!/usr/bin/env python3
-"""Measures release binaries on a loopback cluster with default settings: TLS, journal and output capture.
+"""Measures what has no peer to compare with: waits, growth at ten times the size, and everyday commands.
 
 cargo build --release && benches/live.py [MEASUREMENT ...]
 """
 
-from __future__ import annotations
-
 import argparse
-import json
+import gzip
 import os
-import statistics
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-BINARIES = Path(__file__).resolve().parent.parent / "target" / "release"
+from harness import BINARIES, cluster, median, peak_mib, timed
+
 RUNS = 5
-
-
-class Cluster:
-    def __init__(self, folder: Path, flags: list[str]) -> None:
-        self.folder, self.flags = folder, flags
-        self.access = folder / "state" / "client.access"
-        self.processes: list[subprocess.Popen[bytes]] = []
-
-    def start(self, program: str, *args: str) -> subprocess.Popen[bytes]:
-        self.processes.append(subprocess.Popen([BINARIES / program, *args], cwd=self.folder, stderr=subprocess.DEVNULL))
-        return self.processes[-1]
-
-    def start_scheduler(self) -> None:
-        listen = json.loads(self.access.read_text())["address"] if self.access.exists() else "127.0.0.1:0"
-        self.scheduler = self.start("gangway-scheduler", "--state-dir", "state", "--listen", listen, *self.flags)
-        until(lambda: self.call("executors").returncode == 0)
-
-    def call(self, *args: str) -> subprocess.CompletedProcess[str]:
-        command = [str(BINARIES / "gangway"), "--access", str(self.access), *args]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=1800, check=False)
-
-    def gangway(self, *args: str) -> str:
-        done = self.call(*args)
-        if done.returncode != 0:
-            raise RuntimeError(done.stderr)
-        return done.stdout.strip()
-
-    def until_full(self) -> None:
-        until(lambda: all(e["used_vcores"] == e["vcores"] for e in json.loads(self.gangway("executors", "--json"))))
-
-
-@contextmanager
-def cluster(vcores: list[int], *flags: str) -> Iterator[Cluster]:
-    with tempfile.TemporaryDirectory() as folder:
-        running = Cluster(Path(folder), list(flags))
-        try:
-            running.start_scheduler()
-            for index, size in enumerate(vcores):
-                name = f"e{index}"
-                identity = ["--access", "state/executor.access", "--name", name, "--work-dir", name]
-                running.start("gangway-executor", *identity, "--vcores", str(size))
-            until(lambda: len(json.loads(running.gangway("executors", "--json"))) == len(vcores))
-            yield running
-        finally:
-            for process in running.processes:
-                process.kill()
-                process.wait()
-
-
-def until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 60
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(0.01)
-
-
-def timed(action: Callable[[], object]) -> float:
-    began = time.monotonic()
-    action()
-    return time.monotonic() - began
 
 
 def gang_behind(*backlog: str) -> str:
@@ -105,45 +41,127 @@ def pause() -> str:
     return gang_behind("-n", "8", "--pausable", "--", "sleep", "3600")
 
 
-def rate() -> str:
-    tasks = 10_000
-    ours, theirs = [], []
-    with cluster([2]) as live:
-        for _ in range(3):
-            ours.append(tasks / timed(lambda: live.gangway("run", "-n", str(tasks), "--", "/bin/true")))
-            xargs = ["xargs", "-P2", "-n1", "/bin/true"]
-            theirs.append(tasks / timed(lambda: subprocess.run(xargs, input=b"x\n" * tasks, check=True)))  # noqa: B023
-    gangway, peer = statistics.median(ours), statistics.median(theirs)
-    return f"{gangway:.0f} tasks/s, xargs -P2 {peer:.0f}/s, ratio {gangway / peer:.2f}"
+def tenfold(unit: str, small: int, measure: Callable[[int], tuple[float, float]]) -> str:
+    """`measure` gives seconds and MiB."""
+    results = [(size, *measure(size)) for size in (small, 10 * small)]
+    return "; ".join(f"{size:,} {unit}: {seconds:.2f} s, {mib:.0f} MiB" for size, seconds, mib in results)
 
 
-def latency() -> str:
-    with cluster([2]) as live:
-        warm = statistics.median(timed(lambda: live.gangway("run", "--", "true")) for _ in range(100))
-        cold = statistics.median(timed(lambda: live.gangway("run", "--local", "--", "true")) for _ in range(20))
-    return f"`gangway run -- true` takes {warm * 1000:.1f} ms, or {cold * 1000:.0f} ms with a private cluster"
+def tasks() -> str:
+    def measure(count: int) -> tuple[float, float]:
+        with cluster([]) as live:
+            live.add_idlers(8, 8)
+            return timed(lambda: live.gangway("run", "-n", str(count), "--", "true")), peak_mib(live.scheduler.pid)
+
+    return tenfold("tasks", 1_000_000, measure)
 
 
-def stream() -> str:
-    size = 2_000_000_000
-    write, read = f"yes {'x' * 99} | head -c {size}", "cat > /dev/null"
-    stages = [{"name": "a", "run": write}, {"name": "b", "from": "a", "exclusive": True, "run": read}]
-    with cluster([1, 1]) as live:
-        (live.folder / "job.json").write_text(json.dumps({"mode": "pipelined", "stages": stages}))
-        ours = timed(lambda: live.gangway("run", "job.json"))
-    pipe = timed(lambda: subprocess.run(f"{write} | {read}", shell=True, check=True))
-    return f"{size / ours / 1e6:.0f} MB/s between executors, {size / pipe / 1e6:.0f} MB/s through a local pipe"
+def jobs() -> str:
+    def measure(count: int) -> tuple[float, float]:
+        with cluster([]) as live:
+            live.add_idlers(8, 8)
+            return count / live.load("submit", 100, count // 100), peak_mib(live.scheduler.pid)
+
+    return tenfold("jobs", 10_000, measure)
 
 
-def restart() -> str:
-    with cluster([8]) as live:
-        job = live.gangway("submit", "-n", "1000000", "--", "/bin/true")
-        live.gangway("wait", job)
+def executors() -> str:
+    def measure(count: int) -> tuple[float, float]:
+        with cluster([]) as live:
+            seconds = timed(lambda: live.add_idlers(count, 4))
+            seconds += timed(lambda: live.gangway("run", "-n", str(500 * count), "--", "true"))
+            return seconds, peak_mib(live.scheduler.pid)
+
+    return tenfold("connections that run 500 tasks each", 200, measure)
+
+
+def stages() -> str:
+    def measure(count: int) -> tuple[float, float]:
+        chain = [{"name": f"s{step}", "run": ["true"], "after": [f"s{step - 1}"][:step]} for step in range(count)]
+        with cluster([]) as live:
+            live.add_idlers(1, 1)
+            return timed(lambda: live.gangway("run", live.job_file(chain))), peak_mib(live.scheduler.pid)
+
+    return tenfold("stages in a chain", 2000, measure)
+
+
+def shuffle() -> str:
+    def measure(pairs: int) -> tuple[float, float]:
+        width = round(pairs**0.5)
+        write = {"name": "a", "tasks": width, "run": ["seq", str(10 * width)]}
+        read = {"name": "b", "tasks": width, "from": "a", "partition": "hash", "run": ["wc", "-l"]}
+        with cluster([1, 1]) as live:
+            began = time.monotonic()
+            if sum(map(int, live.gangway("run", live.job_file([write, read])).split())) != 10 * width**2:
+                raise RuntimeError("records were lost")
+            return time.monotonic() - began, max(peak_mib(each.pid) for each in live.processes[1:])
+
+    return tenfold("pairs of a writer and a reader", 100_000, measure)
+
+
+def edge() -> str:
+    def measure(mode: str, gigabytes: int) -> tuple[float, float]:
+        write = {"name": "a", "run": f"yes {'x' * 99} | head -c {gigabytes}000000000"}
+        read = {"name": "b", "from": "a", "run": "cat > /dev/null"}
+        placed = [
+            {**stage, "node_selector": {"kubernetes.io/hostname": f"e{index}"}}
+            for index, stage in enumerate([write, read])
+        ]
+        with cluster([1, 1]) as live:
+            seconds = timed(lambda: live.gangway("run", live.job_file(list(placed), mode)))
+            return seconds, max(peak_mib(each.pid) for each in live.processes[1:])
+
+    return "; ".join(tenfold(f"GB {mode}", 1, partial(measure, mode)) for mode in ["pipelined", "blocking"])
+
+
+def commands() -> str:
+    """On a job of a million tasks that have finished, and one of a million that wait."""
+    with cluster([]) as live:
+        live.add_idlers(8, 8)
+        live.gangway("run", "-n", "1000000", "--", "true")
+        live.gangway("submit", "-n", "1000000", "--vcores", "9", "--", "true")
+        lines = ["status 1", "status 1 --failed", "status 1 --task 999999", "jobs", "why 2", "logs 1", "output 1"]
+        times = {line: median(partial(live.gangway, *line.split()), RUNS) for line in lines}
+        times |= {line: timed(partial(live.gangway, *line.split())) for line in ["status 1 --tasks", "cancel 2"]}
         live.scheduler.kill()
         live.scheduler.wait()
-        seconds = timed(live.start_scheduler)
-        kept = json.loads(live.gangway("status", job, "--json"))["stages"][0]["succeeded"]
-    return f"answers {seconds:.2f} s after kill -9, with {kept} finished tasks"
+        times["restart after kill -9"] = timed(live.start_scheduler)
+    return "; ".join(f"{line}: {seconds * 1000:.0f} ms" for line, seconds in times.items())
+
+
+def keys() -> str:
+    rows = range(2_000_000)
+    files = {
+        "lines": ("2", "".join(f"name {row}\t{row % 9973}\tsome more text\n" for row in rows)),
+        "csv": ("id", "name,id,text\n" + "".join(f'name {row},{row % 9973},"some, more text"\n' for row in rows)),
+        "jsonl": ("id", "".join(f'{{"name": "name {row}", "id": {row % 9973}, "text": "more"}}\n' for row in rows)),
+    }
+    results = []
+    with cluster([2]) as live:
+        for records, (key, text) in files.items():
+            for name, content in [(records, text.encode()), (f"{records}.gz", gzip.compress(text.encode(), 1))]:
+                (live.folder / name).write_bytes(content)
+                write = {"name": "a", "tasks": 2, "input": name, "records": records, "run": ["cat"]}
+                read = {"name": "b", "tasks": 2, "from": "a", "key": key, "run": ["wc", "-c"]}
+                seconds = median(partial(live.gangway, "run", live.job_file([write, read], "pipelined")), 3)
+                results.append(f"{name} {len(text) / seconds / 1e6:.0f} MB/s")
+    return ", ".join(results)
+
+
+def artifacts() -> str:
+    with cluster([2]) as live:
+        for index in range(1000):
+            (live.folder / "code" / str(index // 50)).mkdir(parents=True, exist_ok=True)
+            (live.folder / "code" / str(index // 50) / str(index)).write_bytes(os.urandom(10_000))
+        (live.folder / "model").write_bytes(os.urandom(500_000_000))
+        run = {name: partial(live.gangway, "run", "--artifact", name, "--", "true") for name in ["code", "model"]}
+        code, model = [f"{timed(run[name]):.2f} s at first, then {median(run[name], 3):.2f} s" for name in run]
+    return f"1,000 files of 10 kB: {code}; one of 500 MB: {model}"
+
+
+def simulate() -> str:
+    command = [BINARIES / "gangway", "simulate", "flood", "--policy", "fair"]
+    return f"{median(lambda: subprocess.run(command, check=True, capture_output=True), 3):.2f} s for the scenario flood"
 
 
 def soak() -> str:
@@ -178,10 +196,23 @@ def footprint(pid: int) -> str:
 
 
 def main() -> None:
-    quick: list[Callable[[], str]] = [drain, pause, rate, latency, stream]
-    known = {measure.__name__: measure for measure in [*quick, restart, soak]}
+    quick: list[Callable[[], str]] = [
+        drain,
+        pause,
+        tasks,
+        jobs,
+        executors,
+        stages,
+        shuffle,
+        edge,
+        commands,
+        keys,
+        artifacts,
+        simulate,
+    ]
+    known = {measure.__name__: measure for measure in [*quick, soak]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurements", nargs="*", help=f"any of {', '.join(known)}; by default all but the last two")
+    parser.add_argument("measurements", nargs="*", help=f"any of {', '.join(known)}; by default all but the last")
     for name in parser.parse_args().measurements or [measure.__name__ for measure in quick]:
         if name not in known:
             parser.error(f"unknown measurement {name}")

@@ -1,9 +1,8 @@
 //! The cost of one event (a grant ends, and offers are revived) on a full cluster with a deep queue.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use gangway_admission::{
     Admission, Decision, GangRequest, GrantId, Resources, RulesId, Settings, Slots, TaskRequest, WorkId,
 };
@@ -11,6 +10,7 @@ use gangway_common::placement::{Rules, Traits};
 use gangway_common::{Amounts, ExecutorId, JobId, Time};
 
 const VCORES: u32 = 16;
+const EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy)]
 enum Layout {
@@ -60,7 +60,13 @@ struct Busy {
 }
 
 impl Busy {
-    fn new(layout: Layout, executors: u64, blocking_jobs: u64, gangs: u64) -> Busy {
+    fn new(
+        layout: Layout,
+        time_limit: Option<Duration>,
+        executors: u64,
+        blocking_jobs: u64,
+        gangs: u64,
+    ) -> Busy {
         let mut admission = Admission::new(Settings::default());
         (0..executors).for_each(|id| {
             admission.add_executor(ExecutorId(id), Amounts::vcores(VCORES), layout.traits(id))
@@ -71,7 +77,8 @@ impl Busy {
         let mut busy = Busy { admission, rules, now: Time::ZERO, running: VecDeque::new(), jobs: 0 };
         for _ in 0..blocking_jobs {
             let (work, rules) = busy.next_work();
-            let request = TaskRequest { each: Resources::vcores(1), rules, ..TaskRequest::default() };
+            let request =
+                TaskRequest { each: Resources::vcores(1), rules, time_limit, ..TaskRequest::default() };
             busy.admission.queue_tasks(work, request, u32::MAX);
         }
         busy.offer();
@@ -116,21 +123,39 @@ impl Busy {
     }
 }
 
-fn revive_offers(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("revive_offers");
-    for (name, layout, executors, jobs) in [
-        ("uniform", Layout::Uniform, 100, 1_000),
-        ("uniform", Layout::Uniform, 10_000, 100_000),
-        ("disjoint", Layout::Disjoint, 10_000, 100_000),
-        ("overlapping", Layout::Overlapping, 10_000, 100_000),
-    ] {
-        for (work, gangs) in [("blocking", 0), ("starved_gangs", jobs / 2)] {
-            let mut busy = Busy::new(layout, executors, jobs - gangs, gangs);
-            let size = format!("{executors} {name} executors, {jobs} jobs");
-            group.bench_function(BenchmarkId::new(work, size), |bencher| bencher.iter(|| busy.event()));
+fn main() {
+    println!(
+        "{:>9} {:>8} {:12} {:28} {:>9} {:>9} {:>9}",
+        "executors", "jobs", "labels", "waiting", "mean µs", "p99 µs", "p99.9 µs"
+    );
+    let layouts = [
+        ("uniform", Layout::Uniform, 100),
+        ("uniform", Layout::Uniform, 10_000),
+        ("disjoint", Layout::Disjoint, 10_000),
+        ("overlapping", Layout::Overlapping, 10_000),
+    ];
+    for (name, layout, executors) in layouts {
+        let (jobs, hour) = (10 * executors, Some(Duration::from_secs(3600)));
+        for (work, gangs, time_limit) in [
+            ("blocking", 0, None),
+            ("half starved gangs", jobs / 2, None),
+            ("the same, with time limits", jobs / 2, hour),
+        ] {
+            let mut busy = Busy::new(layout, time_limit, executors, jobs - gangs, gangs);
+            let mut times: Vec<_> = (0..EVENTS)
+                .map(|_| {
+                    let began = Instant::now();
+                    busy.event();
+                    began.elapsed().as_secs_f64() * 1e6
+                })
+                .collect();
+            times.sort_by(f64::total_cmp);
+            let (mean, p99, p999) = (
+                times.iter().sum::<f64>() / EVENTS as f64,
+                times[EVENTS * 99 / 100],
+                times[EVENTS * 999 / 1000],
+            );
+            println!("{executors:9} {jobs:8} {name:12} {work:28} {mean:9.1} {p99:9.1} {p999:9.1}");
         }
     }
 }
-
-criterion_group!(benches, revive_offers);
-criterion_main!(benches);

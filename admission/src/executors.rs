@@ -23,6 +23,8 @@ pub(crate) struct Executor {
     pub grants: Vec<GrantId>,
     /// How many of `grants` are not plain. While there is none, `used` tells all about them.
     pub special_grants: u32,
+    /// How many are pausable or restartable.
+    pub yielding_grants: u32,
     /// Longest paused first.
     pub paused: Vec<GrantId>,
     pub available: bool,
@@ -46,6 +48,11 @@ impl Executor {
         self.available && !self.avoided
     }
 
+    /// Whether no older gang has reserved here.
+    pub fn is_left_for(&self, gang: Rank) -> bool {
+        self.holder.is_none_or(|holder| holder >= gang)
+    }
+
     pub fn free(&self) -> Resources {
         self.capacity - self.used
     }
@@ -58,6 +65,8 @@ pub(crate) struct Executors {
     pub names: Names,
     /// Usable executors that have both paused tasks and free vcores.
     pub resumable: BTreeSet<ExecutorId>,
+    /// Usable executors with tasks that could make way for a gang.
+    pub yielding: BTreeSet<ExecutorId>,
     /// Totals over usable executors.
     pub total: Total,
     pub free: u64,
@@ -143,10 +152,13 @@ impl Executors {
         let executor = &self[id];
         let usable = executor.is_usable();
         let free = if usable { executor.capacity.vcores.saturating_sub(executor.used.vcores) } else { 0 };
-        if free > 0 && !executor.paused.is_empty() {
-            self.resumable.insert(id);
-        } else {
-            self.resumable.remove(&id);
+        let is_member = [free > 0 && !executor.paused.is_empty(), usable && executor.yielding_grants > 0];
+        for (set, is_member) in [&mut self.resumable, &mut self.yielding].into_iter().zip(is_member) {
+            if is_member {
+                set.insert(id);
+            } else {
+                set.remove(&id);
+            }
         }
         self.count(id, Counted { usable, free, open: free.min(unreserved) });
     }

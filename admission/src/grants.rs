@@ -211,6 +211,7 @@ impl Admission {
         let executor = &mut self.executors[grant.executor];
         executor.used += grant.holds;
         executor.special_grants += u32::from(!grant.is_plain());
+        executor.yielding_grants += u32::from(grant.request.pausable || grant.request.restartable);
         self.grants.stuck += usize::from(grant.stuck_at.is_some());
         if let State::Paused { since, review_at } = grant.state {
             let paused_earlier = |other: &GrantId| matches!(self.grants.slab[other.0].state, State::Paused { since: other, .. } if other <= since);
@@ -230,6 +231,7 @@ impl Admission {
         let executor = &mut self.executors[grant.executor];
         executor.used -= grant.holds;
         executor.special_grants -= u32::from(!grant.is_plain());
+        executor.yielding_grants -= u32::from(grant.request.pausable || grant.request.restartable);
         self.grants.stuck -= usize::from(grant.stuck_at.is_some());
         if let State::Paused { review_at, .. } = grant.state {
             executor.paused.retain(|&paused| paused != id);

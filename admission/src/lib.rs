@@ -17,6 +17,7 @@ mod make_way;
 mod names;
 mod offers;
 mod outlook;
+mod prefetch;
 mod request;
 mod reservation;
 mod reserve;

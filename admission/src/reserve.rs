@@ -5,12 +5,18 @@ use std::collections::BinaryHeap;
 
 use gangway_common::ExecutorId;
 
-use crate::executors::Executors;
+use crate::executors::{Executor, Executors};
 use crate::fit::{Placement, largest_first};
 use crate::gang_queue::{Gang, Rank};
 use crate::outlook::{Outlook, Viewpoint};
 use crate::reservation::Reservation;
 use crate::{Admission, Resources, Slots};
+
+/// Up to this many executors, a reservation weighs them all. In a larger cluster it starts from a sample,
+/// and moves to others as they gain room.
+const WEIGHED: usize = 512;
+/// How many of each sort a sample has, beyond one for each slot.
+const SAMPLED: usize = 32;
 
 impl Admission {
     pub(crate) fn viewpoint(&self, gang: &Gang) -> Viewpoint {
@@ -37,13 +43,8 @@ impl Admission {
             self.gangs.mark_impossible(&shape, self.executors.version);
             return None;
         }
-        let left = self
-            .executors
-            .usable_for(&shape.slots)
-            .filter(|(_, executor)| executor.holder.is_none_or(|held| held >= rank));
-        let outlooks: Vec<_> = left.map(|(id, executor)| (id, self.outlook(executor, view))).collect();
-        let any = self.fit(&shape.slots, outlooks.iter().map(|(id, outlook)| (*id, outlook.eventually())))?;
-        let placement = soonest(&shape.slots, &outlooks, &self.executors).unwrap_or(any);
+        let sample = self.sample(rank, &shape.slots).and_then(|sample| self.plan_reservation(rank, view, sample.into_iter().map(|id| (id, &self.executors[id]))));
+let placement = sample.or_else(|| self.plan_reservation(rank, view, self.executors.usable_for(&shape.slots)))?;
         self.drop_rivals(rank, &shape.slots);
         let executors: Vec<_> = placement.iter().map(|&(executor, _)| executor).collect();
         self.reservations.insert(rank, Reservation::new(rank, shape, view, placement));
@@ -52,6 +53,44 @@ impl Admission {
             self.refresh(executor);
         }
         Some(())
+    }
+
+    fn plan_reservation<'a>(
+        &self,
+        rank: Rank,
+        view: Viewpoint,
+        executors: impl Iterator<Item = (ExecutorId, &'a Executor)>,
+    ) -> Option<Placement> {
+        let slots = &self.gangs[rank.work].shape.slots;
+        let left = executors.filter(|(_, executor)| executor.is_left_for(rank));
+        let outlooks: Vec<_> = left.map(|(id, executor)| (id, self.outlook(executor, view))).collect();
+        let any = self.fit(slots, outlooks.iter().map(|(id, outlook)| (*id, outlook.eventually())))?;
+        Some(soonest(slots, &outlooks, &self.executors).unwrap_or(any))
+    }
+
+    /// Some with free vcores, some with tasks that make way, and some others.
+    fn sample(&self, rank: Rank, slots: &[Slots]) -> Option<Vec<ExecutorId>> {
+        let kinds = &self.executors.kinds;
+        let eligible = kinds.eligible_for(slots);
+        if eligible.ones().map(|kind| kinds.all[kind].members.len()).sum::<usize>() <= WEIGHED {
+            return None;
+        }
+        let most = SAMPLED + slots.iter().map(|slots| slots.count as usize).sum::<usize>();
+        let is_usable = |&id: &ExecutorId| {
+            eligible.contains(self.executors[id].kind) && self.executors[id].is_left_for(rank)
+        };
+        let open = kinds
+            .with_free
+            .intersection(&eligible)
+            .flat_map(|kind| kinds.all[kind].by_open.iter().rev().map(|&(_, id)| id));
+        let younger = self.reservations.range(rank..).flat_map(|(_, younger)| younger.idle.iter().copied());
+        let mut sample: Vec<_> =
+            open.filter(is_usable).take(most).chain(younger.filter(is_usable).take(most)).collect();
+        sample.extend(self.executors.yielding.iter().copied().filter(is_usable).take(most));
+        sample.extend(self.executors.usable_for(slots).map(|(id, _)| id).filter(is_usable).take(most));
+        sample.sort_unstable();
+        sample.dedup();
+        Some(sample)
     }
 
     pub(crate) fn drop_reservation(&mut self, rank: Rank) {

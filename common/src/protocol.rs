@@ -99,6 +99,12 @@ pub enum Order {
         locations: Arc<[Location]>,
     },
     Launch(Launch),
+    /// Runs the tasks one after another. Any that has not started `within` this time, or that comes after a
+    /// failure, is returned.
+    LaunchInTurn {
+        launches: Vec<Launch>,
+        within: Duration,
+    },
     /// Asks the executor to accept its share of a gang, without starting it.
     Prepare {
         layout: Arc<GangLayout>,
@@ -268,6 +274,8 @@ pub enum Outcome {
     },
     /// Something other than the task broke, such as a stream to another executor.
     Interrupted(String),
+    /// Its turn did not come in time, and nothing of it has run.
+    Returned,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]

@@ -1,19 +1,24 @@
 //! What the executor has been told about one job, and how that becomes tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::TcpListener;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
 use gangway_common::plan::{Artifact, Plan};
-use gangway_common::protocol::{GangLayout, Handover, Launch, Location, Report};
+use gangway_common::protocol::{GangLayout, Handover, Launch, Location, Outcome, Report};
 use gangway_common::questions::{Answer, Question};
 use gangway_common::{Digest, JobId, StageId, TaskAttempt, TaskId};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::answers::Inquiry;
 use crate::input::Laid;
-use crate::shares::unless_stopped;
+use crate::shares::{Steering, unless_stopped};
 use crate::task::{Member, Program, Provisions, Ranks, Task, provide};
 use crate::worker::Worker;
 
@@ -72,14 +77,44 @@ impl Job {
         }));
     }
 
-    pub fn launch(&self, worker: &Arc<Worker>, Launch { id, number, forwarded, item }: Launch) {
-        let mut steering = worker.shares.add_task(id, number);
-        let mut task = Task { forwarded, item, ..self.task(worker, id, number) };
-        worker.spawn(async move {
-            unless_stopped(&mut steering, provide(std::slice::from_mut(&mut task))).await;
-            let keeper = task.worker.keepers.take().await;
-            task.run(keeper, steering).await;
+    pub fn launch(&self, worker: &Arc<Worker>, launch: Launch) {
+        let (task, steering) = self.blocking_task(worker, launch);
+        let reporter = worker.clone();
+        worker.spawn(task.provide_and_run(steering).map(move |_| reporter.outbox.flush()));
+    }
+
+    /// Their ends are reported together, since each message costs as much as a short task.
+    pub fn launch_in_turn(&self, worker: &Arc<Worker>, launches: Vec<Launch>, within: Duration) {
+        let waiting = Mutex::new(
+            launches.into_iter().map(|launch| self.blocking_task(worker, launch)).collect::<VecDeque<_>>(),
+        );
+        let (worker, deadline) = (worker.clone(), tokio::time::Instant::now() + within);
+        worker.clone().spawn(async move {
+            let next = || waiting.lock().pop_front();
+            let return_the_rest = || {
+                std::iter::from_fn(next).for_each(|(task, _)| task.report(Outcome::Returned, None));
+                worker.outbox.flush();
+            };
+            let mut run = pin!(async {
+                while let Some((task, steering)) = next()
+                    && task.provide_and_run(steering).await
+                    && tokio::time::Instant::now() < deadline
+                {}
+            });
+            if tokio::time::timeout_at(deadline, &mut run).await.is_err() {
+                return_the_rest();
+                run.await;
+            }
+            return_the_rest();
         });
+    }
+
+    fn blocking_task(
+        &self,
+        worker: &Arc<Worker>,
+        Launch { id, number, forwarded, item }: Launch,
+    ) -> (Task, watch::Receiver<Steering>) {
+        (Task { forwarded, item, ..self.task(worker, id, number) }, worker.shares.add_task(id, number))
     }
 
     /// Members get their inboxes, artifacts and keepers now, so that starting takes no time.
@@ -139,7 +174,8 @@ impl Job {
                 }
             }
             for (task, keeper) in tasks.into_iter().zip(keepers) {
-                worker.spawn(task.run(keeper, steering.clone()));
+                let (run, reporter) = (task.run(keeper, steering.clone()), worker.clone());
+                worker.spawn(run.map(move |_| reporter.outbox.flush()));
             }
         });
     }

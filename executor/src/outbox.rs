@@ -44,15 +44,25 @@ impl Outbox {
 
     /// Returns the report's number.
     pub fn push(&self, report: Report) -> u64 {
-        self.enqueue(Entry { report, ends: None, room: None })
+        let number = self.enqueue(Entry { report, ends: None, room: None });
+        self.flush();
+        number
     }
 
+    pub fn flush(&self) {
+        self.pushed.notify_one();
+    }
+
+    /// It may wait for a flush, like output.
     pub fn push_end(&self, report: Report, attempt: HeldAttempt) {
         self.enqueue(Entry { report, ends: Some(attempt), room: None });
     }
 
     pub async fn push_output(&self, output: Output) {
         let bytes = (output.bytes.len() + OVERHEAD_BYTES).min(UNCOMMITTED_BYTES);
+        if self.room.available_permits() < bytes {
+            self.flush();
+        }
         let room = self.room.clone().acquire_many_owned(bytes as u32).await.ok();
         self.enqueue(Entry { report: Report::Output(output), ends: None, room });
     }
@@ -60,7 +70,6 @@ impl Outbox {
     fn enqueue(&self, entry: Entry) -> u64 {
         let mut queue = self.queue.lock();
         queue.entries.push_back(entry);
-        self.pushed.notify_one();
         queue.committed + queue.entries.len() as u64
     }
 

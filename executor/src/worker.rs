@@ -99,6 +99,12 @@ impl Worker {
                 _ = jobs.get_mut(&job).map(|job| job.outputs.insert(stage, locations))
             }
             Order::Launch(launch) => _ = jobs.get(&launch.id.job).map(|job| job.launch(self, launch)),
+            Order::LaunchInTurn { launches, within } => {
+                _ = launches
+                    .first()
+                    .and_then(|first| jobs.get(&first.id.job))
+                    .map(|job| job.launch_in_turn(self, launches, within))
+            }
             Order::Prepare { layout, items } => {
                 _ = jobs.get(&layout.job).map(|job| job.prepare(self, layout, items))
             }

@@ -165,13 +165,23 @@ impl Cluster {
         if matches!(end.cause, Cause::Reported(Outcome::Succeeded { .. })) {
             self.admission.observe_run(work(job, task.stage), end.ran);
         }
-        self.admission.release(grant);
-        self.by_grant.remove(&grant);
+        match self.prefetched.remove(&grant) {
+            Some(more) => {
+                self.prefetched.extend((more > 1).then(|| (grant, more - 1)));
+                self.job_mut(job)[task.stage].prefetched -= 1;
+            }
+            None => {
+                self.admission.release(grant);
+                self.by_grant.remove(&grant);
+            }
+        }
         self.attempts.remove(&id);
         self.executor_mut(launch.executor).attempts.remove(&id);
         self.job_mut(job).attempts.remove(&id);
         let progress = &self.jobs[&job][task.stage];
-        if progress.is_stale(task.index, launch.number) {
+        if matches!(end.cause, Cause::Reported(Outcome::Returned))
+            || progress.is_stale(task.index, launch.number)
+        {
             // Or after a restart this attempt and the next could both be found, and only one tracked.
             self.effects.commit_first = true;
             self.review(job, task.stage);
@@ -205,7 +215,9 @@ impl Cluster {
             Cause::Reported(Outcome::Failed(failure)) => {
                 return failed(failure.clone(), failures >= stage.retries);
             }
-            Cause::Reported(Outcome::Stopped) | Cause::NeverStarted => return Verdict::Stopped,
+            Cause::Reported(Outcome::Stopped | Outcome::Returned) | Cause::NeverStarted => {
+                return Verdict::Stopped;
+            }
             _ if !self.jobs[&job].is_active() => return Verdict::Stopped,
             Cause::Reported(Outcome::InputLost { cause, .. } | Outcome::Interrupted(cause))
             | Cause::Lost(cause) => cause,

@@ -30,6 +30,27 @@ impl Cluster {
     }
 
     fn launch(&mut self, work: WorkId, executor: ExecutorId, grant: GrantId) {
+        let (stage, within) = (StageId(work.part), self.settings.prefetch);
+        let plan = &self.jobs[&work.job].plan[stage];
+        // Without `rerun`, a task that was lost while it only waited would fail the job.
+        let more =
+            if plan.rerun && plan.max_parallel.is_none() { self.admission.prefetch(work, within) } else { 0 };
+        self.note_started(work.job);
+        self.send_inputs(executor, work.job, stage);
+        let order = if more == 0 {
+            Order::Launch(self.next_launch(work, executor, grant))
+        } else {
+            self.prefetched.insert(grant, more);
+            self.job_mut(work.job)[stage].prefetched += more;
+            Order::LaunchInTurn {
+                launches: (0..=more).map(|_| self.next_launch(work, executor, grant)).collect(),
+                within,
+            }
+        };
+        self.order(executor, order);
+    }
+
+    fn next_launch(&mut self, work: WorkId, executor: ExecutorId, grant: GrantId) -> Launch {
         let (id, stage, attempt) = (work.job, StageId(work.part), AttemptId(self.next_id()));
         let job = &self.jobs[&id];
         let index = job[stage].waiting.first().expect("admission starts only tasks that wait").start;
@@ -42,12 +63,9 @@ impl Cluster {
         if !job.plan[stage].rerun {
             self.record_first(id, Record::Launched { task, launch });
         }
-        self.note_started(id);
         self.track_task(id, task, launch, grant);
-        self.send_inputs(executor, id, stage);
         forwarded.iter().for_each(|(_, location)| self.introduce_peer(executor, location.executor));
-        let id = TaskAttempt { job: id, attempt, task };
-        self.order(executor, Order::Launch(Launch { id, number: launch.number, forwarded, item }));
+        Launch { id: TaskAttempt { job: id, attempt, task }, number: launch.number, forwarded, item }
     }
 
     pub(crate) fn note_started(&mut self, job: JobId) {

@@ -60,6 +60,8 @@ pub struct Settings {
     pub executor_timeout: Duration,
     /// How long an executor has to accept its share of a gang.
     pub accept_timeout: Duration,
+    /// How much work of very short tasks an executor may be sent ahead for each vcore.
+    pub prefetch: Duration,
     /// No executor will be added, so a job that cannot fit is refused instead of left waiting.
     pub fixed_size: bool,
     /// Finished jobs are kept for this long, and no more than `kept_jobs` of them.
@@ -74,6 +76,7 @@ impl Default for Settings {
             executor_timeout: Duration::from_secs(30),
             accept_timeout: Duration::from_secs(3),
             fixed_size: false,
+            prefetch: Duration::from_millis(20),
             retention: Duration::from_secs(7 * 24 * 3600),
             kept_jobs: 100_000,
         }
@@ -96,6 +99,8 @@ pub struct Cluster {
     awaited: BTreeSet<ExecutorId>,
     attempts: FxHashMap<AttemptId, Attempt>,
     by_grant: FxHashMap<GrantId, AttemptId>,
+    /// How many more attempts than one share a grant, taking turns.
+    prefetched: FxHashMap<GrantId, u32>,
     accept_deadlines: BTreeSet<(Time, AttemptId)>,
     /// When each gang frees the slots that have finished ahead of the rest.
     lingering: VecDeque<(Time, AttemptId)>,
@@ -136,6 +141,7 @@ impl Cluster {
             awaited: BTreeSet::new(),
             attempts: FxHashMap::default(),
             by_grant: FxHashMap::default(),
+            prefetched: FxHashMap::default(),
             accept_deadlines: BTreeSet::new(),
             lingering: VecDeque::new(),
             dirty: BTreeSet::new(),

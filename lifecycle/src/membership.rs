@@ -252,13 +252,19 @@ impl Cluster {
         self.stop_launch(&name);
         self.silence_checks.remove(&(self.executors[&id].next_check, id));
         self.eviction_checks.remove(&(self.executors[&id].eviction_check, id));
-        self.executors.remove(&id);
+        let mut jobs = self.executors.remove(&id).map(|executor| executor.jobs).unwrap_or_default();
         self.by_name.remove(&name);
-        self.awaited.remove(&id);
+        if self.awaited.remove(&id) {
+            // It never said what it keeps.
+            jobs.extend(
+                self.jobs
+                    .values()
+                    .filter(|job| job.finished_at.is_none() && job.started_at.is_some())
+                    .map(|job| job.id),
+            );
+        }
         self.admission.remove_executor(id);
-        let unfinished =
-            self.jobs.values().filter(|job| job.finished_at.is_none() && job.started_at.is_some());
-        for job in unfinished.map(|job| job.id).collect::<Vec<_>>() {
+        for job in jobs {
             self.job_mut(job).executors.remove(&id);
             self.lose_outputs(job, id);
         }

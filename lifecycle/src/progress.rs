@@ -68,6 +68,8 @@ pub struct Progress {
     /// None of the pending tasks will run, since they depend on one that failed.
     pub(crate) blocked: bool,
     pub(crate) running: BTreeMap<u32, AttemptId>,
+    /// How many of `running` only wait their turn on an executor.
+    pub(crate) prefetched: u32,
     /// Pending tasks that are neither running nor held, and how many they are.
     pub(crate) waiting: RangeSet<u32>,
     pub(crate) waiting_count: u32,

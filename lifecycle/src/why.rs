@@ -139,7 +139,7 @@ impl Cluster {
     pub fn started_tasks(&self, job: &Job, stage: StageId) -> u32 {
         match job[stage].running.values().next().map(|id| &self.attempts[id].kind) {
             Some(Kind::Gang(gang)) => gang.live_members(stage),
-            _ => job[stage].running(),
+            _ => job[stage].running() - job[stage].prefetched,
         }
     }
 

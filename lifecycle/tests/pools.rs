@@ -32,8 +32,11 @@ struct World {
 
 impl World {
     fn new(pools: impl IntoIterator<Item = PoolSettings>) -> World {
-        let mut cluster =
-            Cluster::new(Settings { executor_timeout: Duration::MAX, ..Settings::default() }, 1, Time::ZERO);
+        let mut cluster = Cluster::new(
+            Settings { executor_timeout: Duration::MAX, prefetch: Duration::ZERO, ..Settings::default() },
+            1,
+            Time::ZERO,
+        );
         pools.into_iter().for_each(|pool| cluster.add_pool(pool));
         let (launches, reports, running) = Default::default();
         World { cluster, boot: |_| Duration::ZERO, launches, reports, running, runs: 0, can_adopt: true }

@@ -49,8 +49,13 @@ struct Running {
 
 impl<'a> Engine<'a> {
     pub fn new(workload: &'a Workload, admission: gangway_admission::Settings) -> Self {
-        let settings =
-            Settings { admission, executor_timeout: Duration::MAX, kept_jobs: 0, ..Settings::default() };
+        let settings = Settings {
+            admission,
+            executor_timeout: Duration::MAX,
+            kept_jobs: 0,
+            prefetch: Duration::ZERO,
+            ..Settings::default()
+        };
         let (executors, prepared, running, ends, schedule) = Default::default();
         Engine {
             workload,

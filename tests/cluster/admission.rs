@@ -200,3 +200,23 @@ fn a_pipeline_too_wide_for_the_cluster_falls_back_and_gives_the_same_result() {
     assert_eq!(narrow.json(&["status", "1"])["stages"][1]["fell_back"], true);
     assert_eq!(wide.json(&["status", "1"])["stages"][1]["fell_back"], false);
 }
+
+#[test]
+fn prefetched_tasks_do_not_sit_behind_a_long_one_or_outlast_a_failure() {
+    let cluster = Cluster::new(&[2], &[]);
+    cluster.write(
+        "task.sh",
+        format!("[ $GANGWAY_TASK != 200 ] || {}; echo $GANGWAY_TASK $GANGWAY_ATTEMPT", gate("go")),
+    );
+    let job = cluster.gangway(&["submit", "-n", "600", "--", "sh", "task.sh"]).ok().trim().to_owned();
+    until("all others have ended", || cluster.json(&["status", &job])["stages"][0]["succeeded"] == 599);
+    cluster.write("go", "");
+    assert_eq!(
+        cluster.gangway(&["output", &job]).ok(),
+        (0..600).map(|task| format!("{task} 1\n")).collect::<String>()
+    );
+    let failing =
+        ["run", "-n", "600", "--vcores", "2", "--", "sh", "-c", "echo >> runs; [ $GANGWAY_TASK != 100 ]"];
+    cluster.gangway(&failing).fails_with("task 100 of");
+    assert_eq!(cluster.lines("runs").len(), 101);
+}

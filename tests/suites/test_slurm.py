@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import free_port, until
+from conftest import ROOT, free_port, until
 
 
 @pytest.fixture
@@ -17,28 +17,11 @@ def slurm(cluster):
         folder.chmod(0o755)
         (folder / "key").write_bytes(os.urandom(128))
         (folder / "key").chmod(0o600)
-        (folder / "slurm.conf").write_text(f"""
-ClusterName=test
-SlurmctldHost=localhost
-SlurmctldPort={free_port()}
-SlurmdPort={free_port()}
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-AuthInfo=socket={folder}/munge
-SlurmUser=root
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-SlurmdParameters=config_overrides
-ProctrackType=proctrack/pgid
-TaskPlugin=task/none
-MpiDefault=none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
-NodeName=node NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000
-PartitionName=main Nodes=node Default=YES State=UP
-""")
+        (folder / "slurm.conf").write_text(
+            (ROOT / "tests/suites/slurm.conf")
+            .read_text()
+            .format(folder=folder, controller_port=free_port(), node_port=free_port(), cpus=4)
+        )
         cluster.env["SLURM_CONF"] = str(folder / "slurm.conf")
         files = [f"--{kind}-file={folder}/{kind}" for kind in ["key", "pid", "seed"]]
         cluster.start("munged", "munged", "--foreground", "--force", f"--socket={folder}/munge", *files)

@@ -188,3 +188,17 @@ fn the_estimate_follows_time_limits_through_the_gangs_ahead() {
     assert_eq!((explanation.ahead, explanation.holders), (1, vec![(first.job, 4)]));
     assert_eq!(explanation.estimated_start.unwrap().seconds(), 150.0);
 }
+
+#[test]
+fn nothing_is_prefetched_that_could_delay_a_starved_gang() {
+    let (mut cluster, within) = (Cluster::new().executors(1, 2), std::time::Duration::from_millis(20));
+    cluster.submit(blocking(1).seconds(60));
+    let sweep = cluster.submit(crate::harness::Spec { run: within / 20, ..blocking(1_000_000) });
+    cluster.submit(gang(2));
+    cluster.advance(THRESHOLD - 2 * within);
+    assert_eq!(cluster.admission.prefetch(sweep, within), 10);
+    for _ in 0..3 {
+        cluster.advance(within);
+        assert_eq!(cluster.admission.prefetch(sweep, within), 0);
+    }
+}

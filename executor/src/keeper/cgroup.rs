@@ -2,9 +2,8 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
@@ -83,13 +82,9 @@ pub(super) struct Limit {
 }
 
 impl Limit {
-    #[allow(unsafe_code)]
-    pub fn apply_to(&self, command: &mut Command) -> io::Result<()> {
-        let members = File::options().write(true).open(self.folder.join("cgroup.procs"))?;
-        // SAFETY: between fork and exec this makes one `write` system call, and allocates nothing. The
-        // process has to join before it runs, or what it forks first would escape the limit.
-        unsafe { command.pre_exec(move || Ok(rustix::io::write(&members, b"0").map(drop)?)) };
-        Ok(())
+    /// A process joins by writing 0 to this.
+    pub fn members(&self) -> io::Result<File> {
+        File::options().write(true).open(self.folder.join("cgroup.procs"))
     }
 
     pub fn has_killed(&self) -> bool {

@@ -2,10 +2,12 @@
 //!
 //! Whatever a task forks, and however that detaches itself, stays below its keeper. So a keeper can
 //! pause or end the whole tree with no privilege, and it does end it when the executor dies. Keepers are
-//! reused, so a task costs one `posix_spawn`, made in parallel with others and off the event loop.
+//! reused, so a task costs one spawn, made in parallel with others and off the event loop.
 
 mod cgroup;
+mod launcher;
 pub(crate) mod lease;
+mod link;
 mod meter;
 mod pool;
 mod process;
@@ -15,8 +17,9 @@ mod wire;
 
 pub(crate) use cgroup::Delegated;
 pub(crate) use pool::{Keeper, Pool};
+pub(crate) use spawn::{DATA_PIPE_BYTES, pipe};
 pub(crate) use tree::memory_below;
-pub(crate) use wire::{Command, End, Exit, Spawn};
+pub(crate) use wire::{Command, End, Event, Exit, Spawn};
 
 /// The `argv[0]` under which a Gangway binary acts as a keeper.
 const PROGRAM: &str = "gangway-keeper";

@@ -1,18 +1,17 @@
 //! The executor's side of its keepers.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
-use super::wire::{self, Command, Exit};
+use super::wire::{self, Command, Event, Received};
 use super::{PROGRAM, tree};
 
 /// The limit on open files that the process was given. Tasks get it back, since some fail under more.
@@ -61,7 +60,7 @@ impl Pool {
 pub struct Keeper {
     pub pid: Pid,
     socket: UnixStream,
-    received: Vec<u8>,
+    received: Received,
     /// Kept so that the runtime reaps it, and so that its id is not reused before then.
     _process: tokio::process::Child,
 }
@@ -84,38 +83,30 @@ impl Keeper {
             .spawn()?;
         let pid = process.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
         ours.set_nonblocking(true)?;
-        Ok(Keeper { pid, socket: UnixStream::from_std(ours)?, received: Vec::new(), _process: process })
+        Ok(Keeper {
+            pid,
+            socket: UnixStream::from_std(ours)?,
+            received: Received::default(),
+            _process: process,
+        })
     }
 
     pub async fn send(&mut self, command: &Command, files: Vec<OwnedFd>) -> io::Result<()> {
         let frame = wire::encode(command)?;
-        let files: Vec<BorrowedFd> = files.iter().map(AsFd::as_fd).collect();
-        let send = || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(wire::MOST_FILES))];
-            let mut ancillary = SendAncillaryBuffer::new(&mut space);
-            if !files.is_empty() {
-                ancillary.push(SendAncillaryMessage::ScmRights(&files));
-            }
-            Ok(sendmsg(&self.socket, &[IoSlice::new(&frame)], &mut ancillary, SendFlags::NOSIGNAL)?)
-        };
-        let sent = self.socket.async_io(Interest::WRITABLE, send).await?;
+        let sent =
+            self.socket.async_io(Interest::WRITABLE, || wire::send(&self.socket, &frame, &files)).await?;
         self.socket.write_all(&frame[sent..]).await
     }
 
-    /// Waits until the task's whole tree has gone. It is safe to cancel and call again.
-    pub async fn exit(&mut self) -> io::Result<Exit> {
+    /// It is safe to cancel and call again.
+    pub async fn next_event(&mut self) -> io::Result<(Event, Vec<OwnedFd>)> {
         loop {
-            if let Some((len, message)) = self.received.split_first_chunk()
-                && message.len() >= u32::from_le_bytes(*len) as usize
-            {
-                let exit = postcard::from_bytes(message).map_err(io::Error::other);
-                self.received.clear();
-                return exit;
+            if let Some(event) = self.received.take()? {
+                return Ok((event, std::mem::take(&mut self.received.files)));
             }
-            self.received.reserve(256);
-            if self.socket.read_buf(&mut self.received).await? == 0 {
-                return Err(io::Error::other("its keeper was killed"));
-            }
+            let read =
+                self.socket.async_io(Interest::READABLE, || self.received.read_from(&self.socket)).await;
+            read.map_err(|_| io::Error::other("its keeper was killed"))?;
         }
     }
 

@@ -1,28 +1,27 @@
 //! The keeper process itself.
 
-use std::io::{self, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, setrlimit};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::cgroup::Limit;
+use super::link::Link;
 use super::meter::Meter;
-use super::spawn::{self, Files};
-use super::wire::{self, Command, End, Exit, Spawn};
+use super::spawn::{Files, Spawner, read_closed};
+use super::wire::{Command, End, Event, Exit, Spawn};
 use super::{lease, tree};
 
 /// How long processes that outlive the command get to finish by themselves, as in `cmd > >(gzip >f)`.
 const LINGER: Duration = Duration::from_secs(1);
 /// How often a lapsed lease is read again, and a tree that is being killed is swept.
 const RECHECK: Duration = Duration::from_millis(20);
+
+/// A task that ends this soon has its output read by the keeper, which spares the executor all its pipes.
+const QUICK: Duration = Duration::from_millis(4);
 
 pub fn run() -> io::Result<()> {
     _ = rustix::thread::set_name(c"gangway-keeper");
@@ -31,17 +30,11 @@ pub fn run() -> io::Result<()> {
     if let Some(open_files) = std::env::args().nth(1).and_then(|limit| limit.parse().ok()) {
         setrlimit(Resource::Nofile, Rlimit { current: Some(open_files), ..getrlimit(Resource::Nofile) })?;
     }
-    // Handled, not ignored: a keeper must outlive its task, and tasks would inherit an ignored signal.
-    let (signals, wake) = UnixStream::pair()?;
-    for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-        signal_hook::low_level::pipe::register(signal, wake.try_clone()?)?;
-    }
-    let mut link =
-        Link { executor: io::stdin().as_fd().try_clone_to_owned()?.into(), signals, inputs: Vec::new() };
+    let (mut link, mut spawner) = (Link::new()?, Spawner::new()?);
     loop {
         let (Command::Spawn(spawn), files) = link.receive()? else { continue };
-        match Task::supervise(&mut link, spawn, files) {
-            Ok(exit) => link.executor.write_all(&wire::encode(&exit)?)?,
+        match Task::supervise(&mut link, &mut spawner, spawn, files) {
+            Ok(last) => link.send(&last, &[])?,
             Err(error) => {
                 kill_all();
                 return Err(error);
@@ -55,53 +48,6 @@ fn kill_all() {
         if tree::signal(None, Signal::KILL) > 0 {
             std::thread::sleep(Duration::from_millis(1));
         }
-    }
-}
-
-struct Link {
-    executor: UnixStream,
-    signals: UnixStream,
-    /// The writing ends of the task's inputs. They must outlive the task if the executor dies.
-    inputs: Vec<Option<OwnedFd>>,
-}
-
-impl Link {
-    /// Fails once the executor has gone.
-    fn receive(&mut self) -> io::Result<(Command, Vec<OwnedFd>)> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(wire::MOST_FILES))];
-        let (mut ancillary, mut len) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
-        let received = rustix::io::retry_on_intr(|| {
-            recvmsg(&self.executor, &mut [IoSliceMut::new(&mut len)], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
-        })?;
-        self.executor.read_exact(&mut len[received.bytes..])?;
-        let mut message = vec![0; u32::from_le_bytes(len) as usize];
-        self.executor.read_exact(&mut message)?;
-        let mut files = Vec::new();
-        for passed in ancillary.drain() {
-            if let RecvAncillaryMessage::ScmRights(passed) = passed {
-                files.extend(passed);
-            }
-        }
-        Ok((postcard::from_bytes(&message).map_err(io::Error::other)?, files))
-    }
-
-    /// Waits for a command, a signal or the timeout.
-    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Option<Command>> {
-        let mut ready =
-            [PollFd::new(&self.executor, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
-        match poll(&mut ready, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let [command, signalled] = ready.map(|file| !file.revents().is_empty());
-        if signalled {
-            _ = self.signals.read(&mut [0; 256])?;
-        }
-        let command = command.then(|| self.receive()).transpose()?.map(|(command, _)| command);
-        if let Some(Command::CloseInput(input)) = command {
-            self.inputs.get_mut(input).map(Option::take);
-        }
-        Ok(command)
     }
 }
 
@@ -123,8 +69,13 @@ struct Task {
 }
 
 impl Task {
-    fn supervise(link: &mut Link, spawn: Spawn, files: Vec<OwnedFd>) -> io::Result<Exit> {
-        let (mut files, writers) = Files::sort(&spawn, files);
+    fn supervise(
+        link: &mut Link,
+        spawner: &mut Spawner,
+        spawn: Spawn,
+        files: Vec<OwnedFd>,
+    ) -> io::Result<Event> {
+        let (mut files, writers) = Files::sort(&spawn, files)?;
         link.inputs = writers;
         let mut task = Task {
             spawn,
@@ -145,14 +96,18 @@ impl Task {
             task.obey(link.wait(Some(RECHECK))?);
         }
         if task.end.is_none() {
-            match spawn::start(&task.spawn, &mut files) {
+            match spawner.start(&task.spawn, &mut files) {
                 Ok((leader, limit)) => (task.leader, task.limit) = (Some(leader), limit),
                 Err(cause) => task.end = Some(End::NotStarted(cause)),
             }
         }
-        let mut now = lease::now();
+        let (mut now, mut streams) = (lease::now(), Some(files.take_streams()));
+        let held_until = if task.spawn.streams { now } else { now + QUICK };
         while task.leader.is_some() || task.reap(now)? {
-            let timeout = task.act(now)?;
+            if let Some(streams) = streams.take_if(|_| held_until <= now) {
+                link.send(&Event::Streams, &streams)?;
+            }
+            let timeout = task.act(now)?.into_iter().chain(streams.as_ref().map(|_| held_until - now)).min();
             let command = link.wait(timeout)?;
             let before = std::mem::replace(&mut now, lease::now());
             if !task.frozen && task.end.is_none() {
@@ -165,7 +120,16 @@ impl Task {
         }
         link.inputs.clear();
         let end = if task.is_out_of_memory() { End::OutOfMemory } else { task.end.unwrap_or(End::Stopped) };
-        Ok(Exit { end, ran: task.ran, strays: task.strays, usage: task.meter.usage })
+        let exit = Exit { end, ran: task.ran, strays: task.strays, usage: task.meter.usage };
+        if let Some(streams) = streams {
+            if !task.spawn.streams
+                && let Some(written) = read_closed(&streams)?
+            {
+                return Ok(Event::Whole(exit, written));
+            }
+            link.send(&Event::Streams, &streams)?;
+        }
+        Ok(Event::Exit(exit))
     }
 
     fn is_out_of_memory(&self) -> bool {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use gangway_common::protocol::{Outcome, Output, Stream};
 use tokio::sync::Notify;
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::pipes::Chunks;
 use super::{Task, failed};
@@ -56,7 +56,7 @@ impl Task {
                 Box::pin(part.write(chunk.clone())).await.map_err(|error| self.unwritable(error))?;
             }
             if stage.is_final() {
-                self.report(Stream::Stdout, chunk).await;
+                self.send(Stream::Stdout, chunk).await;
             } else if let Some(outlets) = &mut outlets
                 && !Box::pin(outlets.write(chunk)).await?
                 && part.is_none()
@@ -97,7 +97,7 @@ impl Task {
         while let Ok(Some(chunk)) = stderr.next().await {
             if sent < LOG_HEAD_BYTES {
                 sent += chunk.len();
-                self.report(Stream::Stderr, chunk).await;
+                self.send(Stream::Stderr, chunk).await;
             } else {
                 tail.extend(&chunk[..]);
                 cut += tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES)).len() as u64;
@@ -107,17 +107,30 @@ impl Task {
             self.log(format!("{} of this log were cut here", ByteSize(cut))).await;
         }
         if !tail.is_empty() {
-            self.report(Stream::Stderr, Vec::from(tail).into()).await;
+            self.send(Stream::Stderr, Vec::from(tail).into()).await;
         }
     }
 
     /// Adds a line of Gangway's own to the task's log.
     pub(super) async fn log(&self, note: String) {
-        self.report(Stream::Stderr, format!("\n[gangway: {note}]\n").into()).await;
+        self.send(Stream::Stderr, format!("\n[gangway: {note}]\n").into()).await;
     }
 
-    async fn report(&self, stream: Stream, bytes: Bytes) {
+    async fn send(&self, stream: Stream, bytes: Bytes) {
         self.worker.outbox.push_output(Output { id: self.id, stream, bytes }).await;
+        self.worker.outbox.flush();
+    }
+
+    /// For a task that has ended, with all that it wrote.
+    pub(super) async fn send_whole(&self, [stdout, stderr]: [Vec<u8>; 2]) -> Outcome {
+        let digest = xxh3_64(&stdout);
+        for (stream, bytes) in [(Stream::Stdout, stdout), (Stream::Stderr, stderr)]
+            .into_iter()
+            .filter(|(_, bytes)| !bytes.is_empty())
+        {
+            self.worker.outbox.push_output(Output { id: self.id, stream, bytes: bytes.into() }).await;
+        }
+        Outcome::Succeeded { digest }
     }
 }
 

@@ -65,11 +65,23 @@ fn failed(cause: String) -> Outcome {
 }
 
 impl Task {
-    /// For a task that has been through [`provide`].
-    pub async fn run(mut self, keeper: io::Result<Keeper>, mut steering: watch::Receiver<Steering>) {
+    pub async fn provide_and_run(mut self, mut steering: watch::Receiver<Steering>) -> bool {
+        unless_stopped(&mut steering, provide(std::slice::from_mut(&mut self))).await;
+        let keeper = self.worker.keepers.take().await;
+        self.run(keeper, steering).await
+    }
+
+    /// For a task that has been through [`provide`]. Returns whether it succeeded. The caller must flush the outbox.
+    pub async fn run(mut self, keeper: io::Result<Keeper>, mut steering: watch::Receiver<Steering>) -> bool {
         let (outcome, ran) = self.start(keeper, &mut steering).await.unwrap_or_else(|error| {
             (Outcome::Interrupted(format!("its executor could not run it: {error}")), None)
         });
+        let succeeded = matches!(outcome, Outcome::Succeeded { .. });
+        self.report(outcome, ran);
+        succeeded
+    }
+
+    pub fn report(mut self, outcome: Outcome, ran: Ran) {
         // Its GPUs must be free before the scheduler hears that they are.
         self.provisions = Provisions::default();
         let (id, gang, (ran, usage)) = (self.id, self.member.is_some(), ran.unzip());

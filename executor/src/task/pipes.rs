@@ -6,22 +6,20 @@ use std::os::fd::OwnedFd;
 use bytes::{Bytes, BytesMut};
 use gangway_common::plan::Stage;
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-/// The size of pipes that carry data between stages. The default would cost four times the wake-ups.
-const DATA_PIPE_BYTES: usize = 256 << 10;
+use crate::keeper::{DATA_PIPE_BYTES, pipe};
+
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
 
-/// The executor's ends.
+/// The executor's ends of what it makes. The keeper makes stdout and stderr.
 pub struct Pipes {
     /// Each with its name, or none for stdin.
     pub inputs: Vec<(Option<String>, Sender)>,
     pub pmi: Option<UnixStream>,
-    pub stdout: Chunks,
-    pub stderr: Chunks,
 }
 
 impl Pipes {
@@ -30,8 +28,7 @@ impl Pipes {
         stage: &Stage,
         named: impl Iterator<Item = &'a String>,
     ) -> io::Result<(Pipes, Vec<OwnedFd>)> {
-        let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe(!stage.is_final())?, pipe(false)?);
-        let mut theirs = vec![their_stdout, their_stderr];
+        let mut theirs = Vec::new();
         let has_stdin = !stage.input.is_empty() || stage.from.iter().any(|edge| edge.name.is_none());
         let mut inputs = Vec::new();
         for name in has_stdin.then_some(None).into_iter().chain(named.cloned().map(Some)) {
@@ -45,17 +42,8 @@ impl Pipes {
             theirs.push(their_end.into());
             pmi = Some(UnixStream::from_std(nonblocking(ours.into())?.into())?);
         }
-        Ok((Pipes { inputs, pmi, stdout: Chunks::new(stdout)?, stderr: Chunks::new(stderr)? }, theirs))
+        Ok((Pipes { inputs, pmi }, theirs))
     }
-}
-
-fn pipe(for_data: bool) -> io::Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-    if for_data {
-        // It can be refused past a per-user limit, and then the pipe is only slower.
-        _ = fcntl_setpipe_size(&reader, DATA_PIPE_BYTES);
-    }
-    Ok((reader, writer))
 }
 
 fn nonblocking(file: OwnedFd) -> io::Result<OwnedFd> {
@@ -71,6 +59,12 @@ pub struct Chunks {
 }
 
 impl Chunks {
+    /// Fewer come from the keeper only when this process has run out of descriptors.
+    pub fn of_both(pipes: Vec<OwnedFd>) -> io::Result<[Chunks; 2]> {
+        let [stdout, stderr] = pipes.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
+        Ok([Chunks::new(stdout)?, Chunks::new(stderr)?])
+    }
+
     fn new(pipe: OwnedFd) -> io::Result<Chunks> {
         let pipe = Receiver::from_owned_fd_unchecked(nonblocking(pipe)?)?;
         Ok(Chunks { pipe, buffer: BytesMut::new(), next_size: FIRST_BUFFER_BYTES })

@@ -102,6 +102,7 @@ impl Task {
             time_limit: stage.time_limit,
             kill_grace: self.worker.kill_grace,
             fenced: stage.rerun,
+            streams: !stage.is_final(),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Runs a task's process to its end, and says what that end means.
 
 use std::io;
-use std::pin::pin;
 
 use futures::future::{Fuse, FusedFuture};
 use futures::stream::FuturesUnordered;
@@ -10,11 +9,11 @@ use gangway_common::protocol::{Failure, Outcome};
 use tokio::sync::{Notify, watch};
 
 use super::feed::variable_for;
-use super::pipes::Pipes;
+use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
 use super::{Ran, Task, pmi};
 use crate::exchange::ScratchFile;
-use crate::keeper::{Command, End, Exit, Keeper};
+use crate::keeper::{Command, End, Event, Exit, Keeper};
 use crate::shares::{Steering, Wish};
 
 /// Why the executor itself ended a task.
@@ -35,7 +34,7 @@ impl Task {
         let mut inboxes =
             self.member.as_mut().map(|member| std::mem::take(&mut member.inboxes)).unwrap_or_default();
         let this = &*self;
-        let (Pipes { inputs, pmi, stdout, stderr }, theirs) =
+        let (Pipes { inputs, pmi }, theirs) =
             Pipes::new(this.stage(), inboxes.iter().filter_map(|inbox| inbox.name.as_ref()))?;
         let mut spawn = this.spawn(&steering.borrow().ports);
         spawn.inputs = inputs.iter().map(|(name, _)| name.as_deref().map(variable_for)).collect();
@@ -63,8 +62,7 @@ impl Task {
         let serve =
             |(socket, ranks)| Box::pin(pmi::serve(socket, this.id, ranks, &this.worker.exchange)).fuse();
         let mut serving = pmi.zip(this.ranks()).map_or_else(Fuse::terminated, serve);
-        let mut reading = pin!(this.read_stdout(stdout, &unread).fuse());
-        let mut logging = pin!(this.read_stderr(stderr).fuse());
+        let (mut reading, mut logging, mut whole) = (Fuse::terminated(), Fuse::terminated(), None);
         let (mut written, mut halt) = (None, None);
         let exit = loop {
             let mut halt_for = |cause| {
@@ -73,7 +71,22 @@ impl Task {
             };
             let command = tokio::select! {
                 biased;
-                exit = keeper.exit() => break exit,
+                event = keeper.next_event() => match event {
+                    Ok((Event::Streams, pipes)) => match Chunks::of_both(pipes) {
+                        Ok([stdout, stderr]) => {
+                            reading = Box::pin(this.read_stdout(stdout, &unread)).fuse();
+                            logging = Box::pin(this.read_stderr(stderr)).fuse();
+                            continue;
+                        }
+                        Err(error) => break Err(error),
+                    },
+                    Ok((Event::Whole(exit, written), _)) => {
+                        whole = Some(written);
+                        break Ok(exit);
+                    }
+                    Ok((Event::Exit(exit), _)) => break Ok(exit),
+                    Err(error) => break Err(error),
+                },
                 Ok(()) = steering.changed() => match steering.borrow().wish {
                     Wish::Wait | Wish::Run => Command::Resume,
                     Wish::Pause => Command::Pause,
@@ -116,6 +129,10 @@ impl Task {
         usage.exit_code = if let End::Code(code) = end { Some(code as u8) } else { None };
         let verdict = this.judge(end, halt);
         let finish = async {
+            if let Some(written) = whole {
+                let succeeded = this.send_whole(written).await;
+                return verdict.map(|()| succeeded);
+            }
             // A failed task's last words still count as live output, but must not reach a reader.
             if !reading.is_terminated() && (verdict.is_ok() || this.stage().is_final()) {
                 written = Some(reading.await.map_err(|fault| verdict.clone().err().unwrap_or(fault))?);

@@ -38,6 +38,8 @@ pub struct Task {
     pub state: HeldState,
     pub stopping: bool,
     pub has_run: bool,
+    /// The tasks that it takes its turn after.
+    pub behind: Vec<TaskAttempt>,
     pub layout: Option<Arc<GangLayout>>,
     /// Where its materialized inputs lie, by writing stage and task.
     pub sources: BTreeMap<(StageId, u32), Location>,
@@ -114,6 +116,13 @@ impl Executor {
             }
             Order::Outputs { job, stage, locations } => _ = self.outputs.insert((job, stage), locations),
             Order::Launch(launch) => self.add(launch.id, launch.number, None, &launch.forwarded),
+            Order::LaunchInTurn { launches, .. } => {
+                for (position, launch) in launches.iter().enumerate() {
+                    self.add(launch.id, launch.number, None, &launch.forwarded);
+                    self.tasks.get_mut(&launch.id).unwrap().behind =
+                        launches[..position].iter().map(|earlier| earlier.id).collect();
+                }
+            }
             Order::Prepare { layout, .. } => {
                 let (here, GangLayout { job, attempt, number, .. }) = (self.id, &*layout);
                 for (task, _) in layout.members().filter(|&(_, executor)| Some(executor) == here) {
@@ -172,7 +181,8 @@ impl Executor {
             }
         }
         let state = if layout.is_some() { HeldState::Prepared } else { HeldState::Running };
-        let task = Task { number, state, stopping: false, has_run: false, layout, sources };
+        let task =
+            Task { number, state, stopping: false, has_run: false, behind: Vec::new(), layout, sources };
         assert!(self.tasks.insert(id, task).is_none(), "an attempt was launched twice");
     }
 
@@ -183,7 +193,7 @@ impl Executor {
     pub fn end(&mut self, id: TaskAttempt, outcome: Outcome) {
         let held = self.tasks.remove(&id).unwrap().held(id);
         self.reports.push_back((
-            Report::Ended { id, outcome, ran: Duration::from_millis(300), usage: None },
+            Report::Ended { id, outcome, ran: Duration::from_millis(50), usage: None },
             Some(held),
         ));
     }
@@ -192,7 +202,10 @@ impl Executor {
     pub fn is_active(&self, id: TaskAttempt, now: Time) -> bool {
         let task = &self.tasks[&id];
         let unfenced = task.has_run && self.plans.get(&id.job).is_some_and(|plan| !plan[id.task.stage].rerun);
-        task.state == HeldState::Running && (task.has_run || !task.stopping) && (now < self.lease || unfenced)
+        !task.behind.iter().any(|earlier| self.tasks.contains_key(earlier))
+            && task.state == HeldState::Running
+            && (task.has_run || !task.stopping)
+            && (now < self.lease || unfenced)
     }
 }
 

@@ -41,8 +41,20 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
             } else {
                 "[]"
             };
-            let count =
-                *["tasks: 1", "tasks: 2", "tasks: 3", "each: {glob: x}", "tasks: null"].choose(rng).unwrap();
+            let count = *[
+                "tasks: 1",
+                "tasks: 2",
+                "tasks: 3",
+                "tasks: 3",
+                "tasks: 3",
+                "tasks: 2",
+                "tasks: 1",
+                "tasks: 20",
+                "each: {glob: x}",
+                "tasks: null",
+            ]
+            .choose(rng)
+            .unwrap();
             let extra =
                 *["max_parallel: 2", &output, "tolerations: [{operator: Exists}]", "env: {}", "env: {}"]
                     .choose(rng)

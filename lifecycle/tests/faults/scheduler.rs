@@ -52,6 +52,7 @@ impl Scheduler {
         let mut settings = Settings {
             executor_timeout: TIMEOUT,
             accept_timeout: Duration::from_secs(1),
+            prefetch: Duration::from_millis(400),
             ..Settings::default()
         };
         settings.admission.starvation_threshold = Duration::from_millis(400);

@@ -252,8 +252,10 @@ impl World {
                 assert!(*runs <= 1 || rerun || self.retried.contains(&id.job), "{id:?} ran twice");
             }
             let stopping = task.stopping;
+            let may_return = !task.has_run && !task.behind.is_empty();
             let outcome = match self.chance(4) {
                 true if stopping => Some(Outcome::Stopped),
+                true if may_return => Some(Outcome::Returned),
                 true if active => self.compute(machine, id),
                 _ => None,
             };

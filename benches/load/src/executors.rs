@@ -1,0 +1,59 @@
+//! Executors that speak the real protocol, and report each task as done at once.
+
+use std::time::Duration;
+
+use gangway_client::Access;
+use gangway_common::Amounts;
+use gangway_common::protocol::{Hello, Order, Outcome, Registration, Report, Usage};
+use gangway_proto::executor::Frame;
+use gangway_proto::executor::control_client::ControlClient;
+use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
+use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+
+pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()> {
+    let registration = Registration { name, capacity: Amounts::vcores(vcores), ..Registration::default() };
+    let hello =
+        Box::new(Hello { registration, id: None, jobs: Vec::new(), leaving: false, attempts: Vec::new() });
+    let public_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.der_bytes().to_vec();
+    let (up, frames) = mpsc::unbounded_channel();
+    up.send(Frame::of(&Up::Hello { hello, public_key }))?;
+    let mut request = tonic::Request::new(UnboundedReceiverStream::new(frames));
+    request.metadata_mut().insert(VERSION_KEY, VERSION.parse()?);
+    let connection =
+        transport::connect(&access, &access.address, SCHEDULER_NAME).map_err(anyhow::Error::msg)?;
+    let mut down = ControlClient::new(connection)
+        .max_decoding_message_size(MESSAGE_BYTES)
+        .session(request)
+        .await?
+        .into_inner();
+    let (mut heartbeats, mut first) = (tokio::time::interval(HEARTBEAT), 1);
+    loop {
+        let frame = tokio::select! {
+            frame = down.message() => frame?.ok_or_else(|| anyhow::anyhow!("the scheduler has gone"))?,
+            _ = heartbeats.tick() => {
+                up.send(Frame::of(&Up::Heartbeat(Duration::ZERO)))?;
+                continue;
+            }
+        };
+        let launches = frame.read::<Vec<Down>>()?.into_iter().flat_map(|message| match message {
+            Down::Order(Order::Launch(launch)) => vec![launch],
+            Down::Order(Order::LaunchInTurn { launches, .. }) => launches,
+            _ => Vec::new(),
+        });
+        let (outcome, usage) =
+            (Outcome::Succeeded { digest: 1 }, Some(Usage { peak_memory_kib: 1, ..Usage::default() }));
+        let ran = Duration::from_micros(1);
+        let reports: Vec<_> = launches
+            .map(|launch| Report::Ended { id: launch.id, outcome: outcome.clone(), ran, usage })
+            .collect();
+        if let count @ 1.. = reports.len() as u64 {
+            up.send(Frame::of(&Up::Reports { first, reports }))?;
+            first += count;
+        }
+    }
+}
