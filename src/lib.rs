@@ -23,7 +23,9 @@ const MOST_THREADS: usize = 16;
 pub fn block_on(threads: bool, program: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
     let mut builder = if threads { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     // The other cores are for tasks. More threads would mostly wake each other up.
-    builder.worker_threads((gangway_executor::machine_vcores() as usize / 2).clamp(1, MOST_THREADS));
+    if threads {
+        builder.worker_threads((gangway_executor::machine_vcores() as usize / 2).clamp(1, MOST_THREADS));
+    }
     let result = builder.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(program);
         runtime.shutdown_background();

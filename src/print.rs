@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use comfy_table::{Table, presets};
 use gangway_client::v1;
 use gangway_common::units::brief;
 use gangway_proto::time::{Timestamp, from_timestamp, now};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 pub fn result(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
@@ -29,13 +29,21 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let (mut table, rows) = (Table::new(), Vec::from_iter(rows));
-    let shown: Vec<_> =
-        (0..N).filter(|&column| rows.is_empty() || rows.iter().any(|row| !row[column].is_empty())).collect();
-    table.load_style(presets::NOTHING).set_header(shown.iter().map(|&column| header[column]));
-    table.add_rows(rows.iter().map(|row| shown.iter().map(|&column| &row[column])));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    result(table.trim_fmt())
+    let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
+    let is_shown = |&column: &usize| rows.len() == 1 || rows[1..].iter().any(|row| !row[column].is_empty());
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0) + 2;
+    let columns: Vec<_> = (0..N).filter(is_shown).map(|column| (column, width(column))).collect();
+    let mut text = String::new();
+    for row in &rows {
+        for &(column, width) in &columns {
+            text.push_str(&row[column]);
+            text.extend(std::iter::repeat_n(' ', width - row[column].width()));
+        }
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    text.pop();
+    result(text)
 }
 
 /// Users' text, made safe for a terminal.

@@ -43,8 +43,11 @@ impl Admission {
             self.gangs.mark_impossible(&shape, self.executors.version);
             return None;
         }
-        let sample = self.sample(rank, &shape.slots).and_then(|sample| self.plan_reservation(rank, view, sample.into_iter().map(|id| (id, &self.executors[id]))));
-let placement = sample.or_else(|| self.plan_reservation(rank, view, self.executors.usable_for(&shape.slots)))?;
+        let sample = self.sample(rank, &shape.slots).and_then(|sample| {
+            self.plan_reservation(rank, view, sample.into_iter().map(|id| (id, &self.executors[id])))
+        });
+        let placement =
+            sample.or_else(|| self.plan_reservation(rank, view, self.executors.usable_for(&shape.slots)))?;
         self.drop_rivals(rank, &shape.slots);
         let executors: Vec<_> = placement.iter().map(|&(executor, _)| executor).collect();
         self.reservations.insert(rank, Reservation::new(rank, shape, view, placement));

@@ -13,6 +13,8 @@ use crate::{Client, Error, Result, Rpc, Stream};
 
 /// How long a scheduler that has answered before may stay away.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(600);
+/// How long standby schedulers get to take over from one that has not answered yet.
+const FAILOVER: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 impl Client {
@@ -71,7 +73,12 @@ impl Client {
             return Err(Error::Refused(status));
         }
         let so_far = outage.get_or_insert_with(Instant::now).elapsed();
-        if !self.has_answered.load(Ordering::Relaxed) || so_far > LONGEST_OUTAGE {
+        let patience = match self.has_answered.load(Ordering::Relaxed) {
+            true => LONGEST_OUTAGE,
+            false if self.address.contains(',') => FAILOVER,
+            false => Duration::ZERO,
+        };
+        if so_far >= patience {
             return Err(Error::Unreachable {
                 address: self.address.to_string(),
                 cause: transport::describe(&status),

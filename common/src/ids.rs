@@ -35,6 +35,11 @@ id!(
     AttemptId(u64)
 );
 
+impl ExecutorId {
+    /// The object store, as a holder of materialized output.
+    pub const STORE: ExecutorId = ExecutorId(u64::MAX);
+}
+
 impl StageId {
     pub fn index(self) -> usize {
         self.0 as usize

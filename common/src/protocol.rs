@@ -129,6 +129,8 @@ pub enum Order {
     },
     /// Copy this materialized output from the executor that has it.
     Adopt(Handover),
+    /// Copy this executor's own materialized output to the peer [`ExecutorId::STORE`], whose address is a URI.
+    Park(Handover),
     /// This output is now to be read from the given executor, and the one that had it can delete it.
     Moved(Handover, ExecutorId),
     /// Nothing needs the stage's materialized output any more.

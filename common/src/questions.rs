@@ -62,6 +62,19 @@ pub enum Origin {
     /// Relative to the folder in which the task runs, among its artifacts.
     Artifact(Vec<u8>),
     Fetched(Source),
+    Object(String, ObjectVersion),
+}
+
+/// Why a file cannot be read as it was.
+pub const CHANGED: &str =
+    "it has changed since `input` was resolved; to read it as it is now, submit the job again";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ObjectVersion {
+    pub size: u64,
+    pub e_tag: Option<String>,
+    /// If the bucket keeps versions.
+    pub id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gangway_common::job_file::check_items;
-use gangway_common::plan::{Artifact, Each, Plan, STDIN, Source, is_uri};
+use gangway_common::plan::{Artifact, Each, Plan, STDIN, Source, is_object_uri, is_uri};
 use gangway_common::questions::{Answer, Origin, Question};
 use gangway_common::{Digest, JobId, StageId};
 
@@ -108,7 +108,7 @@ impl Inquiry<'_> {
         for pattern in patterns.iter().cloned() {
             let source = match self.program.plan.stdin {
                 Some(digest) if pattern == STDIN => Source::Upload("stdin".into(), digest),
-                _ if is_uri(&pattern) => Source::Uri(pattern, None),
+                _ if is_uri(&pattern) && !is_object_uri(&pattern) => Source::Uri(pattern, None),
                 _ => {
                     let folders = folders.clone();
                     found.extend(blocking(move || folders.find(&pattern)).await?);
@@ -136,7 +136,7 @@ fn files_read(plan: &Plan, last: StageId) -> BTreeSet<PathBuf> {
         let folders = Folders { artifacts: None, job: job_folder(&stage.workdir) };
         let globs = if let Some(Each::Glob(globs)) = &stage.each { &globs[..] } else { &[] };
         let found = stage.input.iter().chain(globs).flat_map(|pattern| folders.find(pattern)).flatten();
-        files.extend(found.filter_map(|found| found.path.canonicalize().ok()));
+        files.extend(found.map(|found| found.path.canonicalize().unwrap_or(found.path)));
     }
     files
 }

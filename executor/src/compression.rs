@@ -1,17 +1,13 @@
 //! Compressed files, known by their first bytes.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::os::unix::fs::FileExt;
 
 use gangway_common::questions::Compression;
 
 /// Enough of a file's start to tell what it is.
-pub fn head(file: &File) -> io::Result<Vec<u8>> {
-    let mut head = vec![0; 512];
-    let len = file.read_at(&mut head, 0)?;
-    head.truncate(len);
-    Ok(head)
+pub fn head(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    file.take(512).read_to_end(&mut head).map(|_| head)
 }
 
 pub fn detect(head: &[u8]) -> Option<Compression> {
@@ -30,7 +26,10 @@ pub fn is_zip(head: &[u8]) -> bool {
 }
 
 /// Reads every member of a file that has several, as `cat a.gz b.gz` makes.
-pub fn open(file: File, compression: Option<Compression>) -> io::Result<Box<dyn Read + Send>> {
+pub fn open(
+    file: impl Read + Send + 'static,
+    compression: Option<Compression>,
+) -> io::Result<Box<dyn Read + Send>> {
     let file = BufReader::with_capacity(64 << 10, file);
     Ok(match compression {
         None => Box::new(file),

@@ -70,9 +70,13 @@ impl Job {
         }));
     }
 
-    pub fn adopt(&self, worker: Arc<Worker>, handover: Handover) {
+    /// Copies output from a peer, or this executor's own to the object store.
+    pub fn copy(&self, worker: Arc<Worker>, handover: Handover) {
         tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
-            let result = worker.exchange.adopt(&handover).await;
+            let result = match handover.from == worker.exchange.id() {
+                true => worker.exchange.park(&handover).await.map_err(|error| error.to_string()),
+                false => worker.exchange.adopt(&handover).await,
+            };
             worker.outbox.push(Report::Adopted(handover, result));
         }));
     }

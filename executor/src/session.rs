@@ -1,6 +1,7 @@
 //! One life of the executor: its connections to the scheduler, from registering until it leaves or is
 //! given up.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use gangway_proto::executor::Frame;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
 use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
+use parking_lot::Mutex;
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -52,6 +54,8 @@ pub struct Life {
     /// Bound before the first hello, which tells its address. It is served once there is a certificate.
     listener: Option<(TcpListener, String)>,
     registered: Option<(ExecutorId, Access, AbortOnDropHandle<()>)>,
+    /// The addresses that a leader has named. They are dialled besides those of the access file.
+    schedulers: Mutex<BTreeSet<String>>,
 }
 
 /// Why a connection ended.
@@ -82,6 +86,7 @@ impl Life {
             key,
             listener: None,
             registered: None,
+            schedulers: Mutex::default(),
         })
     }
 
@@ -132,7 +137,11 @@ impl Life {
     }
 
     async fn connect(&mut self) -> Result<Connection, Break> {
-        let access = Access::load(&self.config.access).map_err(|error| Break::Passing(error.to_string()))?;
+        let mut access =
+            Access::load(&self.config.access).map_err(|error| Break::Passing(error.to_string()))?;
+        let mut addresses = self.schedulers.lock().clone();
+        addresses.extend(access.addresses().map(str::to_owned));
+        access.address = Vec::from_iter(addresses).join(",");
         let channel = transport::connect(&access, &access.address, SCHEDULER_NAME)
             .map_err(|cause| Break::Fatal(anyhow!(cause)))?;
         self.worker.cache.downloader.use_scheduler(channel.clone());
@@ -169,7 +178,11 @@ impl Life {
     /// Starts serving, and starts again when the token or the CA has been rotated.
     fn serve_peers(&mut self, id: ExecutorId, access: &Access, certificate: String) -> anyhow::Result<()> {
         let Some((listener, address)) = &self.listener else { return Ok(()) };
-        if self.registered.as_ref().is_none_or(|(_, served, _)| served != access) {
+        if self
+            .registered
+            .as_ref()
+            .is_none_or(|(_, served, _)| (&served.ca, &served.token) != (&access.ca, &access.token))
+        {
             let (address, key) = (address.clone(), self.key.serialize_pem());
             let identity = Identity { id, address, access: access.clone(), certificate, key };
             self.registered =
@@ -214,8 +227,10 @@ impl Life {
     async fn listen(&mut self, access: &Access) -> Result<String, Break> {
         let unreachable =
             |cause: &dyn std::fmt::Display| Break::Passing(format!("{}: {cause}", access.address));
-        let scheduler =
-            tokio::net::lookup_host(&access.address).await.map_err(|error| unreachable(&error))?;
+        let lookups: Vec<_> =
+            access.addresses().map(|address| Box::pin(tokio::net::lookup_host(address))).collect();
+        let (scheduler, _) =
+            futures::future::select_ok(lookups).await.map_err(|error| unreachable(&error))?;
         // Connecting a UDP socket sends nothing. It only picks the local address that has a route there.
         let route = |to: SocketAddr| {
             let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
@@ -270,6 +285,17 @@ impl Life {
                 lease::write(&self.work_dir.lock, sent.saturating_add(timeout.mul_f64(LEASE_PART)))
                     .context("cannot write to the work folder")
                     .map_err(Break::Fatal)?
+            }
+            Down::Schedulers(addresses) => {
+                let was_alone =
+                    std::mem::replace(&mut *self.schedulers.lock(), addresses.into_iter().collect())
+                        .is_empty();
+                // A connection to one of several is watched more closely.
+                if was_alone
+                    && Access::load(&self.config.access).is_ok_and(|access| access.addresses().count() == 1)
+                {
+                    return Err(Break::Passing("it has a standby now".into()));
+                }
             }
             Down::Welcome { .. } => {}
         }

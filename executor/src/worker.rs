@@ -112,8 +112,8 @@ impl Worker {
             Order::Stop { attempt } => self.shares.wish(attempt, Wish::Stop),
             Order::Pause { attempt } => self.shares.wish(attempt, Wish::Pause),
             Order::Resume { attempt } => self.shares.wish(attempt, Wish::Run),
-            Order::Adopt(handover) => {
-                _ = jobs.get(&handover.job).map(|job| job.adopt(self.clone(), handover))
+            Order::Adopt(handover) | Order::Park(handover) => {
+                _ = jobs.get(&handover.job).map(|job| job.copy(self.clone(), handover))
             }
             Order::Moved(handover, to) => self.exchange.note_move(handover, to),
             Order::Release { job, stage } => self.exchange.release(job, stage),

@@ -20,6 +20,8 @@ pub(crate) struct Handovers {
     /// By giver, job and stage: the executor that is copying.
     copying: BTreeMap<(ExecutorId, JobId, StageId), ExecutorId>,
     next_check: Time,
+    /// The URI at which output can be parked when no executor is there to take it.
+    pub store: Option<String>,
 }
 
 impl Handovers {
@@ -81,7 +83,16 @@ impl Cluster {
     }
 
     pub(crate) fn can_hand_over(&self, from: ExecutorId) -> bool {
-        self.executors[&from].connected && self.receivers(from).next().is_some()
+        self.executors[&from].connected && (self.can_park(from) || self.receivers(from).next().is_some())
+    }
+
+    /// Lets an executor that has no peer hand its output to an object store.
+    pub fn set_store(&mut self, uri: String) {
+        self.handovers.store = Some(uri);
+    }
+
+    fn can_park(&self, from: ExecutorId) -> bool {
+        self.handovers.store.is_some() && self.executors[&from].takes_output_from <= self.now
     }
 
     /// A pool's executor is retiring while it hands over, which is all that keeps it.
@@ -135,33 +146,41 @@ impl Cluster {
                 executor.idle_since.filter(|_| executor.stored.registration.pooled).unwrap_or(Time::NEVER);
             (self.admission.is_eligible(to, job[stage].rules), stays_until, Reverse(loads.get(&to)), to)
         };
-        let Some(to) = self.receivers(from).max_by_key(merit) else { return };
+        let store = self.can_park(from).then_some(ExecutorId::STORE);
+        let Some(to) = self.receivers(from).max_by_key(merit).or(store) else { return };
         let outputs = job
             .kept_outputs(stage)
             .filter(|(_, at)| at.executor == from)
             .map(|(task, at)| (task, at.attempt));
         let handover = Handover { job: id, stage, from, outputs: outputs.collect() };
         self.handovers.copying.insert((from, id, stage), to);
+        if to == ExecutorId::STORE {
+            self.introduce_job(from, id);
+            self.introduce_peer(from, to);
+            return self.order(from, Order::Park(handover));
+        }
         self.introduce_job(to, id);
         self.introduce_peer(to, from);
         self.order(to, Order::Adopt(handover));
     }
 
-    pub(crate) fn adopted(&mut self, to: ExecutorId, handover: Handover, result: Result<(), String>) {
+    pub(crate) fn adopted(&mut self, copier: ExecutorId, handover: Handover, result: Result<(), String>) {
         let Handover { job: id, stage, from, .. } = handover;
+        let to = if copier == from { ExecutorId::STORE } else { copier };
         self.handovers.copying.remove(&(from, id, stage));
         self.note_demand();
         let Some(job) = self.job(id).filter(|job| {
-            job.is_active() && job.executors.contains(&to) && stage.index() < job.plan.stages.len()
+            job.is_active() && job.executors.contains(&copier) && stage.index() < job.plan.stages.len()
         }) else {
             return;
         };
         if let Err(cause) = result {
             self.effects.warnings.push(format!(
-                "executor {} cannot take over output of job {id}: {cause}",
-                self.executor_name(to)
+                "executor {} cannot {} output of job {id}: {cause}",
+                self.executor_name(copier),
+                if copier == from { "park" } else { "take over" }
             ));
-            return self.executor_mut(to).takes_output_from = self.now + AFTER_A_FAILURE;
+            return self.executor_mut(copier).takes_output_from = self.now + AFTER_A_FAILURE;
         }
         let held: BTreeSet<_> = job
             .kept_outputs(stage)

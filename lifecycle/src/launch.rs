@@ -138,14 +138,15 @@ impl Cluster {
     }
 
     pub(crate) fn introduce_peer(&mut self, executor: ExecutorId, peer: ExecutorId) {
-        if executor != peer
-            && self.executor_mut(executor).peers.insert(peer)
-            && let Some(known) = self.executors.get(&peer)
-        {
-            self.order(
-                executor,
-                Order::Peer { id: peer, address: known.stored.registration.address.clone() },
-            );
+        if executor == peer || !self.executor_mut(executor).peers.insert(peer) {
+            return;
+        }
+        let address = match peer {
+            ExecutorId::STORE => self.handovers.store.clone(),
+            _ => self.executors.get(&peer).map(|known| known.stored.registration.address.clone()),
+        };
+        if let Some(address) = address {
+            self.order(executor, Order::Peer { id: peer, address });
         }
     }
 }

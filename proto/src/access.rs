@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Access {
-    /// `HOST:PORT`.
+    /// `HOST:PORT`, or with standby schedulers a list of those, separated by commas.
     pub address: String,
     /// The cluster's CA certificate, in PEM.
     pub ca: String,
@@ -24,6 +24,10 @@ pub enum AccessError {
 }
 
 impl Access {
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        self.address.split(',').map(str::trim)
+    }
+
     pub fn load(path: &Path) -> Result<Access, AccessError> {
         let text =
             std::fs::read_to_string(path).map_err(|error| AccessError::Unreadable(path.into(), error))?;

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod json;
+mod leader;
 pub mod session;
 pub mod time;
 pub mod transport;

@@ -42,6 +42,8 @@ pub enum Down {
     Committed(u64),
     /// Returns a heartbeat: the executor will not be given up until its timeout after that time.
     Heard(Duration),
+    /// The address of every scheduler that may lead.
+    Schedulers(Vec<String>),
 }
 
 impl Frame {

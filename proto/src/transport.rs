@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gangway_common::ExecutorId;
+use rustls::crypto::CryptoProvider;
+use rustls::{CipherSuite, ClientConfig, ConfigBuilder, NamedGroup, WantsVerifier};
 use subtle::ConstantTimeEq;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -36,29 +38,63 @@ pub fn executor_name(id: ExecutorId) -> String {
 }
 
 /// Prepares a connection to the holder of a certificate for `name`. It dials when first used, and again
-/// after it breaks.
+/// after it breaks. A list of addresses is searched for the scheduler that leads.
 pub fn connect(access: &Access, address: &str, name: &str) -> Result<Connection, String> {
-    let tls = ClientTlsConfig::new()
-        .ca_certificate(Certificate::from_pem(&access.ca))
-        .domain_name(name)
-        .timeout(CONNECT_TIMEOUT);
-    let endpoint = Endpoint::from_shared(format!("https://{address}"))
-        .map_err(|_| format!("`{address}` is not an address of the form HOST:PORT"))?
-        .tls_config(tls)
-        .map_err(|error| format!("the access file's `ca` is not a certificate: {}", root_cause(&error)))?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(KEEPALIVE)
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(FRAME_BYTES);
+    choose_ciphers();
+    let endpoint = |uri: String| {
+        let endpoint = Endpoint::from_shared(uri)
+            .map_err(|_| format!("`{address}` is not an address of the form HOST:PORT"))?;
+        Ok::<_, String>(
+            endpoint
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .max_frame_size(FRAME_BYTES),
+        )
+    };
+    let bad_ca = |error: &(dyn Error + 'static)| {
+        format!("the access file's `ca` is not a certificate: {}", root_cause(error))
+    };
+    let channel = if address.contains(',') {
+        let access = Access { address: address.into(), ..access.clone() };
+        crate::leader::channel(&access, endpoint(format!("http://{name}"))?)
+            .map_err(|error| bad_ca(&*error))?
+    } else {
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(&access.ca))
+            .domain_name(name)
+            .timeout(CONNECT_TIMEOUT);
+        endpoint(format!("https://{address}"))?
+            .tls_config(tls)
+            .map_err(|error| bad_ca(&error))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEPALIVE)
+            .keep_alive_timeout(KEEPALIVE)
+            .connect_lazy()
+    };
     let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", access.token))
         .map_err(|_| "the access file's `token` has characters that no token has")?;
     value.set_sensitive(true);
-    Ok(InterceptedService::new(endpoint.connect_lazy(), Bearer(value)))
+    Ok(InterceptedService::new(channel, Bearer(value)))
+}
+
+/// To be called before any TLS is set up.
+#[allow(deprecated, reason = "ring lacks post-quantum ciphers, but builds with no system package")]
+pub fn choose_ciphers() -> Arc<CryptoProvider> {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The order that browsers have. P-384 would add two milliseconds to every command.
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    _ = provider.clone().install_default();
+    Arc::new(provider)
+}
+
+/// For a TLS client that tonic does not make.
+pub fn tls_client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+    ClientConfig::builder_with_provider(choose_ciphers()).with_safe_default_protocol_versions()
 }
 
 pub fn server(certificate_pem: &str, key_pem: &str) -> Result<Server, tonic::transport::Error> {
+    choose_ciphers();
     let tls = ServerTlsConfig::new()
         .identity(Identity::from_pem(certificate_pem, key_pem))
         .timeout(CONNECT_TIMEOUT);

@@ -46,10 +46,10 @@ pub struct Committer {
 }
 
 impl Committer {
-    /// It stops after its first error.
+    /// It stops after its first error. With no `writer`, output goes into the journal's store.
     pub fn start(
         mut journal: Journal,
-        mut writer: SegmentWriter,
+        mut writer: Option<SegmentWriter>,
         results: UnboundedSender<anyhow::Result<Committed>>,
     ) -> std::io::Result<Committer> {
         let (batches, receiver) = mpsc::channel();
@@ -81,7 +81,7 @@ fn commit_group(
     first: Batch,
     batches: &Receiver<Batch>,
     journal: &mut Journal,
-    writer: &mut SegmentWriter,
+    writer: &mut Option<SegmentWriter>,
 ) -> anyhow::Result<Committed> {
     let deadline = Instant::now() + LONGEST_GROUP;
     let (mut edits, mut unused_segments) = (Edits::default(), Vec::new());
@@ -89,7 +89,10 @@ fn commit_group(
     let mut next = Some(first);
     while let Some(batch) = next.take() {
         for (job, chunk, data) in batch.output {
-            writer.write(chunk.extent, &data)?;
+            match writer {
+                Some(writer) => writer.write(chunk.extent, &data)?,
+                None => edits.output.push((chunk.extent, data)),
+            }
             edits.entries.entry(job).or_default().push(Entry::Chunk(chunk));
         }
         batch.changes.into_iter().for_each(|change| edits.add(change));
@@ -101,12 +104,13 @@ fn commit_group(
         }
     }
     // Bytes first: the journal must never point at what is not there.
-    writer.sync()?;
-    journal.commit(&edits)?;
+    writer.as_mut().map(SegmentWriter::sync).transpose()?;
+    let reports = edits.reports.clone().into_iter().collect();
+    journal.commit(edits)?;
     for segment in unused_segments {
-        if let Err(error) = writer.segments.remove(segment) {
+        if let Some(Err(error)) = writer.as_ref().map(|writer| writer.segments.remove(segment)) {
             tracing::warn!(segment, %error, "cannot delete an output file");
         }
     }
-    Ok(Committed { number, reports: edits.reports.into_iter().collect() })
+    Ok(Committed { number, reports })
 }

@@ -104,6 +104,18 @@ impl control_server::Control for Control {
     }
 }
 
+/// Tells executors of every standby, which their access files may be too old to list.
+pub async fn announce(mut schedulers: crate::Schedulers, handle: Handle) {
+    loop {
+        let addresses = schedulers.borrow_and_update().clone();
+        if handle.tell(|core| core.sessions.announce(addresses)).await.is_err()
+            || schedulers.changed().await.is_err()
+        {
+            return;
+        }
+    }
+}
+
 async fn receive(
     handle: &Handle,
     id: ExecutorId,

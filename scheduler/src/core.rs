@@ -14,14 +14,14 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::Config;
 use crate::commit::Batch;
 use crate::credentials::Credentials;
-use crate::journal::{Entry, Journal};
-use crate::output::{Chunk, Index, Segments};
+use crate::journal::{self, Entry, Journal};
+use crate::output::{Chunk, Index};
+use crate::postgres::Shared;
 use crate::sessions::{Outlet, SessionId, Sessions};
+use crate::{Config, Storage, parking};
 
-const JOURNAL: &str = "journal.redb";
 const JOB_LOG_BYTES: u64 = 1 << 30;
 const DISK_CHECKS: Duration = Duration::from_millis(100);
 
@@ -59,12 +59,19 @@ impl Core {
     /// Reads the journal, and claims a new epoch in it.
     pub fn restore(
         config: &Config,
-        segments: &Segments,
+        storage: &Storage,
         now: impl Fn() -> Time,
     ) -> anyhow::Result<(Core, Journal)> {
-        let path = config.state_dir.join(JOURNAL);
+        let path = config.state_dir.join(journal::FILE);
+        let name = match storage {
+            Storage::Embedded(_) => path.display().to_string(),
+            Storage::Shared(_) => "the journal in PostgreSQL".into(),
+        };
         let read = || {
-            let journal = Journal::open(&path)?;
+            let journal = match storage {
+                Storage::Embedded(_) => Journal::open(&path)?,
+                Storage::Shared(term) => Journal::read(Box::new(Shared::open(term.clone())?))?,
+            };
             let mut cluster = Cluster::new(config.settings, journal.epoch, now());
             config.pools.iter().for_each(|pool| cluster.add_pool(pool.settings.clone()));
             let mut output = Index::default();
@@ -83,12 +90,21 @@ impl Core {
             cluster.resume(journal.last_job);
             anyhow::Ok((journal, cluster, output))
         };
-        let (mut journal, cluster, output) =
-            read().with_context(|| format!("cannot open {}", path.display()))?;
-        journal.begin().with_context(|| format!("cannot write {}", path.display()))?;
-        std::fs::File::open(&config.state_dir)?.sync_all()?;
-        for segment in segments.list()?.into_iter().filter(|&segment| !output.uses(segment)) {
-            segments.remove(segment)?;
+        let (mut journal, mut cluster, mut output) = read().with_context(|| format!("cannot open {name}"))?;
+        journal.begin().with_context(|| format!("cannot write {name}"))?;
+        match storage {
+            Storage::Embedded(segments) => {
+                std::fs::File::open(&config.state_dir)?.sync_all()?;
+                for segment in segments.list()?.into_iter().filter(|&segment| !output.uses(segment)) {
+                    segments.remove(segment)?;
+                }
+            }
+            // The last leader may be moving or deleting any segment that it knew.
+            Storage::Shared(_) => output.start_segment(journal.last_segment + 1),
+        }
+        let cluster_id = journal.cluster_id();
+        if let Some(objects) = &config.objects {
+            cluster.set_store(objects.join(&cluster_id).join(parking::FOLDER).to_string());
         }
         let core = Core {
             cluster,
@@ -97,7 +113,7 @@ impl Core {
             batch: Batch::default(),
             commit_first: false,
             launches_changed: watch::Sender::default(),
-            cluster_id: format!("{:08x}", journal.cluster),
+            cluster_id,
             watchers: FxHashMap::default(),
             output_quota: config.output_quota,
             state_dir: config.state_dir.clone(),
@@ -128,6 +144,7 @@ impl Core {
         let timeout = self.cluster.settings().executor_timeout;
         self.sessions.open(id, session, outlet);
         self.sessions.queue(id, Down::Welcome { id, reports: welcome.reports, certificate, timeout });
+        self.sessions.name_schedulers(id);
         Ok(id)
     }
 

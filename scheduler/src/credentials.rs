@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use gangway_common::ExecutorId;
-use gangway_proto::access::Access;
+use gangway_proto::access::{Access, random_token};
 use gangway_proto::transport::{self, SCHEDULER_NAME};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -20,55 +20,89 @@ pub const JOIN_SCRIPT: &str = "join.sh";
 const CA_CERTIFICATE: &str = "ca.pem";
 const CA_KEY: &str = "ca.key";
 
+/// What every scheduler of a cluster has in common.
+pub struct Secrets {
+    pub ca: String,
+    pub ca_key: String,
+    pub client_token: String,
+    pub executor_token: String,
+}
+
+impl Secrets {
+    pub fn generate() -> anyhow::Result<Secrets> {
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let (ca, ca_key) = (ca_params().self_signed(&key)?.pem(), key.serialize_pem());
+        Ok(Secrets { ca, ca_key, client_token: random_token(), executor_token: random_token() })
+    }
+
+    /// Makes whatever is missing from `dir`, so deleting a file is how it is rotated.
+    pub fn open(dir: &Path) -> anyhow::Result<Secrets> {
+        let (key_path, ca_path, fresh) = (dir.join(CA_KEY), dir.join(CA_CERTIFICATE), Secrets::generate()?);
+        if !key_path.try_exists()? || !ca_path.try_exists()? {
+            // A certificate must never be left beside a key that is not its own.
+            _ = std::fs::remove_file(&ca_path);
+            write_private(&key_path, &fresh.ca_key)?;
+            write_private(&ca_path, &fresh.ca)?;
+        }
+        let read = |path: &Path| {
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let ca_key = read(&key_path)?;
+        KeyPair::from_pem(&ca_key).with_context(|| format!("{} is damaged", key_path.display()))?;
+        Ok(Secrets {
+            ca: read(&ca_path)?,
+            ca_key,
+            client_token: stored_token(&dir.join(CLIENT_ACCESS))?.unwrap_or(fresh.client_token),
+            executor_token: stored_token(&dir.join(EXECUTOR_ACCESS))?.unwrap_or(fresh.executor_token),
+        })
+    }
+}
+
 pub struct Credentials {
     issuer: Issuer<'static, KeyPair>,
     /// The scheduler's own, made anew at each start.
     pub certificate: String,
     pub key: String,
+    /// These two have only this scheduler's address.
     pub client: Access,
     pub executor: Access,
 }
 
 impl Credentials {
-    /// Makes whatever is missing from `dir`, so deleting a file is how it is rotated.
-    pub fn open(dir: &Path, address: &str) -> anyhow::Result<Credentials> {
-        let (key_path, ca_path) = (dir.join(CA_KEY), dir.join(CA_CERTIFICATE));
-        if !key_path.try_exists()? || !ca_path.try_exists()? {
-            let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-            // A certificate must never be left beside a key that is not its own.
-            _ = std::fs::remove_file(&ca_path);
-            write_private(&key_path, &key.serialize_pem())?;
-            write_private(&ca_path, &ca_params().self_signed(&key)?.pem())?;
-        }
-        let read = |path: &Path| {
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-        };
-        let ca = read(&ca_path)?;
-        let ca_key = KeyPair::from_pem(&read(&key_path)?)
-            .with_context(|| format!("{} is damaged", key_path.display()))?;
-        let issuer = Issuer::new(ca_params(), ca_key);
+    pub fn new(
+        Secrets { ca, ca_key, client_token, executor_token }: Secrets,
+        address: &str,
+    ) -> anyhow::Result<Credentials> {
+        let issuer = Issuer::new(ca_params(), KeyPair::from_pem(&ca_key)?);
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         // The other names are for tools that check the host which they dialled.
         let names = [SCHEDULER_NAME, transport::host(address), "localhost", "127.0.0.1", "::1"];
+        let access = |token| Access { address: address.to_owned(), ca: ca.clone(), token };
         Ok(Credentials {
             certificate: issue(&issuer, &names, &key)?,
             key: key.serialize_pem(),
-            client: access_file(&dir.join(CLIENT_ACCESS), address, &ca)?,
-            executor: access_file(&dir.join(EXECUTOR_ACCESS), address, &ca)?,
+            client: access(client_token),
+            executor: access(executor_token),
             issuer,
         })
     }
 
-    /// Writes the script by which a host with no Gangway joins.
-    pub fn write_join_script(&self, dir: &Path) -> anyhow::Result<()> {
+    /// Brings the access files up to date, and the script by which a host with no Gangway joins.
+    pub fn write_files(&self, dir: &Path, address: &str, join_script: bool) -> anyhow::Result<()> {
+        let [client, executor] =
+            [&self.client, &self.executor].map(|own| Access { address: address.into(), ..own.clone() });
+        write_private(&dir.join(CA_CERTIFICATE), &client.ca)?;
+        for (name, access) in [(EXECUTOR_ACCESS, &executor), (CLIENT_ACCESS, &client)] {
+            write_private(&dir.join(name), &(serde_json::to_string_pretty(access)? + "\n"))?;
+        }
         let bootstrap = Bootstrap {
-            access: self.executor.clone(),
+            access: executor,
             program: Program::Served,
             work_dir: None,
             flags: Vec::new(),
             pooled: false,
         };
-        write_private(&dir.join(JOIN_SCRIPT), &bootstrap.script(None))
+        if join_script { write_private(&dir.join(JOIN_SCRIPT), &bootstrap.script(None)) } else { Ok(()) }
     }
 
     /// The executor has no say in the name, so it cannot pass for the scheduler or for a peer.
@@ -105,25 +139,21 @@ impl PublicKeyData for P256Key<'_> {
     }
 }
 
-/// Keeps the file's token, and brings the rest of it up to date.
-fn access_file(path: &Path, address: &str, ca: &str) -> anyhow::Result<Access> {
-    let stored = if path.try_exists()? { Some(Access::load(path)?) } else { None };
-    let token =
-        stored.as_ref().map_or_else(gangway_proto::access::random_token, |stored| stored.token.clone());
+fn stored_token(path: &Path) -> anyhow::Result<Option<String>> {
+    let token = if path.try_exists()? { Some(Access::load(path)?.token) } else { None };
     anyhow::ensure!(
-        token.len() >= 16,
+        token.as_ref().is_none_or(|token| token.len() >= 16),
         "the token in {} is too short; delete the file to get a new one",
         path.display()
     );
-    let access = Access { address: address.to_owned(), ca: ca.to_owned(), token };
-    if stored.as_ref() != Some(&access) {
-        write_private(path, &(serde_json::to_string_pretty(&access)? + "\n"))?;
-    }
-    Ok(access)
+    Ok(token)
 }
 
 /// Replaces a file in one step, with mode 0600 from the start.
 fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
+    if std::fs::read_to_string(path).is_ok_and(|stored| stored == text) {
+        return Ok(());
+    }
     let write = || -> std::io::Result<()> {
         let dir = path.parent().unwrap_or(Path::new("."));
         let mut file = tempfile::NamedTempFile::new_in(dir)?;

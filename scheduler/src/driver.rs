@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::Config;
 use crate::commit::{Committed, Committer};
 use crate::core::Core;
-use crate::output::{SegmentWriter, Segments};
+use crate::output::SegmentWriter;
 use crate::sessions::Outlet;
+use crate::{Config, Storage};
 
 const EVENTS_PER_BATCH: usize = 1024;
 /// How long changes that nothing waits for may gather. A commit costs more than running a short task.
@@ -80,34 +80,39 @@ impl Clock {
 
 pub struct Driver {
     config: Config,
-    segments: Segments,
+    storage: Storage,
     clock: Clock,
     events: mpsc::Receiver<Event>,
     epoch: Epoch,
 }
 
 impl Driver {
-    pub fn open(config: Config) -> anyhow::Result<(Driver, Handle)> {
-        let segments = Segments::open(config.state_dir.join("output"))?;
-        let clock = Clock { started: (Instant::now(), gangway_proto::time::now()) };
-        let epoch = Epoch::begin(&config, &segments, clock)?;
+    pub fn open(config: Config, storage: Storage) -> anyhow::Result<(Driver, Handle)> {
+        let started = match &storage {
+            Storage::Embedded(_) => (Instant::now(), gangway_proto::time::now()),
+            Storage::Shared(term) => (term.clock.0.into(), term.clock.1),
+        };
+        let clock = Clock { started };
+        let epoch = Epoch::begin(&config, &storage, clock)?;
         let (sender, events) = mpsc::channel(4 * EVENTS_PER_BATCH);
-        Ok((Driver { config, segments, clock, events, epoch }, Handle(sender)))
+        Ok((Driver { config, storage, clock, events, epoch }, Handle(sender)))
     }
 
     pub fn core(&self) -> &Core {
         &self.epoch.core
     }
 
-    pub fn segments(&self) -> Segments {
-        self.segments.clone()
-    }
-
     /// After a commit fails, memory is ahead of the disk. So it is dropped and read again, as in a restart.
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Driver { config, segments, clock, mut events, mut epoch } = self;
+        let Driver { config, storage, clock, mut events, mut epoch } = self;
         loop {
             let result = epoch.run(&mut events, clock, &shutdown).await;
+            if let Storage::Shared(_) = storage {
+                // Callers try again, and find whichever scheduler leads next.
+                drop(events);
+                tokio::task::spawn_blocking(|| epoch.end()).await?;
+                return result;
+            }
             if let Err(error) = &result {
                 epoch.replies.drain(..).for_each(|(_, reply)| reply(Err(&cannot_write(error))));
             }
@@ -124,8 +129,8 @@ impl Driver {
                 if shutdown.run_until_cancelled(tokio::time::timeout(REOPEN_AFTER, refuse)).await.is_none() {
                     return Err(error);
                 }
-                let (config, segments) = (config.clone(), segments.clone());
-                match tokio::task::spawn_blocking(move || Epoch::begin(&config, &segments, clock)).await? {
+                let (config, storage) = (config.clone(), storage.clone());
+                match tokio::task::spawn_blocking(move || Epoch::begin(&config, &storage, clock)).await? {
                     Ok(epoch) => break epoch,
                     Err(again) => error = again,
                 }
@@ -137,6 +142,7 @@ impl Driver {
 /// The core from one reading of the journal until it stops or a commit fails.
 struct Epoch {
     core: Core,
+    storage: Storage,
     committer: Committer,
     commits: mpsc::UnboundedReceiver<anyhow::Result<Committed>>,
     /// The numbers of the last batch handed over, and of the last committed.
@@ -152,13 +158,19 @@ struct Epoch {
 }
 
 impl Epoch {
-    fn begin(config: &Config, segments: &Segments, clock: Clock) -> anyhow::Result<Epoch> {
-        let (core, journal) = Core::restore(config, segments, || clock.now())?;
+    fn begin(config: &Config, storage: &Storage, clock: Clock) -> anyhow::Result<Epoch> {
+        let (core, journal) = Core::restore(config, storage, || clock.now())?;
         let (results, commits) = mpsc::unbounded_channel();
-        let committer = Committer::start(journal, SegmentWriter::new(segments.clone()), results)?;
+        let writer = if let Storage::Embedded(files) = storage {
+            Some(SegmentWriter::new(files.clone()))
+        } else {
+            None
+        };
+        let committer = Committer::start(journal, writer, results)?;
         let (frames, replies) = (VecDeque::new(), VecDeque::new());
         Ok(Epoch {
             core,
+            storage: storage.clone(),
             committer,
             commits,
             sent: 0,
@@ -178,6 +190,9 @@ impl Epoch {
     ) -> anyhow::Result<()> {
         let mut batch: Vec<Event> = Vec::new();
         loop {
+            if !self.storage.may_lead() {
+                return Ok(());
+            }
             self.core.cluster.set_time(clock.now());
             let replies: Vec<_> = batch.drain(..).filter_map(|event| event(Ok(&mut self.core))).collect();
             self.core.cluster.revive_offers();
@@ -231,6 +246,10 @@ impl Epoch {
     }
 
     fn release(&mut self) {
+        // It can have been frozen since it made these.
+        if !self.storage.may_lead() {
+            return;
+        }
         while let Some((_, outlet, frame)) = self.frames.pop_front_if(|(batch, ..)| *batch <= self.committed)
         {
             _ = outlet.send(frame);

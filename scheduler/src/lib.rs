@@ -8,38 +8,46 @@ mod credentials;
 mod driver;
 mod journal;
 mod output;
+mod parking;
 mod pools;
+mod postgres;
 mod sessions;
+mod state_dir;
 mod uploads;
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use gangway_common::limits;
+use gangway_objects::Place;
+use gangway_proto::access::Access;
 use gangway_proto::executor::control_server::ControlServer;
 use gangway_proto::transport::{self, MESSAGE_BYTES, RequireToken};
 use gangway_proto::v1::{self, scheduler_server::SchedulerServer};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
 pub use credentials::{CLIENT_ACCESS, EXECUTOR_ACCESS, JOIN_SCRIPT};
 pub use gangway_lifecycle::Settings;
 pub use pools::{PoolConfig, read_config};
+pub use postgres::{Database, lead_or_stand_by, migrate};
 
 use self::api::Api;
 use self::control::Control;
-use self::credentials::Credentials;
+use self::credentials::{Credentials, Secrets};
 use self::driver::{Driver, Handle};
+use self::output::{Reader, Segments};
+use self::postgres::{Files, Term};
 use self::uploads::Uploads;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     pub state_dir: PathBuf,
     /// `HOST:PORT`.
@@ -52,7 +60,35 @@ pub struct Config {
     pub output_quota: u64,
     /// The most bytes in one upload.
     pub upload_quota: u64,
+    /// Where in an object store the cluster may keep files.
+    pub objects: Option<Place>,
 }
+
+impl Config {
+    /// Gives the address to advertise too.
+    fn bind(&self) -> anyhow::Result<(TcpListener, String)> {
+        let listener =
+            TcpListener::bind(&self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
+        let address = advertised(listener.local_addr()?, self.advertise.clone());
+        Ok((listener, address))
+    }
+}
+
+/// Where the journal and tasks' output are.
+#[derive(Clone)]
+enum Storage {
+    Embedded(Segments),
+    Shared(Arc<Term>),
+}
+
+impl Storage {
+    fn may_lead(&self) -> bool {
+        !matches!(self, Storage::Shared(term) if !term.is_held())
+    }
+}
+
+/// The address of every scheduler that may lead.
+type Schedulers = watch::Receiver<Vec<String>>;
 
 /// A scheduler that has its state, its port and its access files, and is ready to serve.
 pub struct Scheduler {
@@ -60,31 +96,46 @@ pub struct Scheduler {
     credentials: Arc<Credentials>,
     driver: Driver,
     handle: Handle,
-    uploads: Uploads,
+    storage: Storage,
+    schedulers: Schedulers,
     config: Config,
-    lock: File,
+    lock: Option<File>,
 }
 
 /// How long calls in flight get to finish once the scheduler has stopped.
 const LAST_CALLS: Duration = Duration::from_millis(500);
 
 impl Scheduler {
+    /// On the embedded store.
     pub fn start(config: Config) -> anyhow::Result<Scheduler> {
-        let dir = config.state_dir.clone();
-        let private = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir);
-        private.with_context(|| format!("cannot make the state folder {}", dir.display()))?;
-        let lock = lock(&dir).with_context(|| format!("cannot use the state folder {}", dir.display()))?;
-        let (driver, handle) = Driver::open(config.clone())?;
-        let listener = TcpListener::bind(&config.listen)
-            .with_context(|| format!("cannot listen on {}", config.listen))?;
-        let address = advertised(listener.local_addr()?, config.advertise.clone());
-        let credentials = Arc::new(Credentials::open(&dir, &address)?);
-        if !config.settings.fixed_size {
-            credentials.write_join_script(&dir)?;
-        }
-        tracing::info!(listen = %listener.local_addr()?, %address, state = %dir.display(), "scheduler started");
-        let uploads = Uploads::new(std::path::absolute(dir.join("uploads"))?, config.upload_quota);
-        Ok(Scheduler { listener, credentials, driver, handle, uploads, config, lock })
+        let dir = &config.state_dir;
+        let lock = Some(state_dir::claim(dir)?);
+        anyhow::ensure!(
+            !dir.join(postgres::MARKER).try_exists()?,
+            "the cluster of {} is in PostgreSQL; start `gangway-scheduler` with its --store",
+            dir.display()
+        );
+        let storage = Storage::Embedded(Segments::open(dir.join("output"))?);
+        let scheduler = Scheduler::open(config.clone(), storage, || {
+            let (listener, address) = config.bind()?;
+            let credentials = Credentials::new(Secrets::open(dir)?, &address)?;
+            credentials.write_files(dir, &address, !config.settings.fixed_size)?;
+            Ok((listener, Arc::new(credentials), watch::channel(vec![address]).1))
+        })?;
+        Ok(Scheduler { lock, ..scheduler })
+    }
+
+    /// `listen` is called only once the journal has been read.
+    fn open(
+        config: Config,
+        storage: Storage,
+        listen: impl FnOnce() -> anyhow::Result<(TcpListener, Arc<Credentials>, Schedulers)>,
+    ) -> anyhow::Result<Scheduler> {
+        let (driver, handle) = Driver::open(config.clone(), storage.clone())?;
+        let (listener, credentials, schedulers) = listen()?;
+        let (address, state) = (&credentials.client.address, config.state_dir.display());
+        tracing::info!(listen = %listener.local_addr()?, %address, %state, "scheduler started");
+        Ok(Scheduler { listener, credentials, driver, handle, storage, schedulers, config, lock: None })
     }
 
     /// The address in the access files.
@@ -94,25 +145,38 @@ impl Scheduler {
 
     /// Serves until `shutdown`, and commits what is left. Running tasks carry on without it.
     pub async fn serve(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Scheduler { listener, credentials, driver, handle, uploads, config, lock: _held } = self;
+        let Scheduler { listener, credentials, driver, handle, storage, schedulers, config, lock: _held } =
+            self;
         let state_dir = std::path::absolute(&config.state_dir)?;
-        let run_pool = |index| {
-            let provider = |pool| {
-                pools::provider(pool, credentials.executor.clone(), &driver.core().cluster_id, &state_dir)
-            };
-            AbortOnDropHandle::new(tokio::spawn(pools::run(
-                index,
-                config.pools.get(index).map(provider),
-                handle.clone(),
-            )))
+        let cluster_id = &driver.core().cluster_id;
+        let objects = config.objects.as_ref().map(|objects| objects.join(cluster_id));
+        let mut chores = JoinSet::new();
+        // This scheduler comes first, since a new host fetches the executor from it.
+        let mut addresses = schedulers.borrow().clone();
+        addresses.sort_by_key(|address| *address != credentials.executor.address);
+        let access = Access { address: addresses.join(","), ..credentials.executor.clone() };
+        for index in 0..driver.core().cluster.pools().len() {
+            let provider = |pool| pools::provider(pool, access.clone(), cluster_id, &state_dir);
+            chores.spawn(pools::run(index, config.pools.get(index).map(provider), handle.clone()));
+        }
+        if let Some(objects) = &objects {
+            chores.spawn(parking::keep_tidy(objects.join(parking::FOLDER), handle.clone()));
+        }
+        let (output, files) = match storage {
+            Storage::Embedded(segments) => (Reader::Embedded(segments), None),
+            Storage::Shared(term) => {
+                let files = Files { term, objects };
+                chores.spawn(files.clone().keep_tidy(handle.clone()));
+                chores.spawn(control::announce(schedulers, handle.clone()));
+                (Reader::Shared(files.clone()), Some(files))
+            }
         };
-        let _pools: Vec<_> = (0..driver.core().cluster.pools().len()).map(run_pool).collect();
-        let _sweeping = AbortOnDropHandle::new(tokio::spawn(uploads.clone().sweep(handle.clone())));
+        let uploads = Uploads::new(state_dir.join("uploads"), config.upload_quota, files);
+        chores.spawn(uploads.clone().sweep(handle.clone()));
         let clients = RequireToken::of_clients(&credentials.client.token);
         let executors = RequireToken::of_executors(&credentials.executor.token);
-        let api =
-            SchedulerServer::new(Api::new(handle.clone(), driver.segments(), uploads.clone(), &config.pools))
-                .max_decoding_message_size(limits::JOB_FILE_BYTES + (1 << 20));
+        let api = SchedulerServer::new(Api::new(handle.clone(), output, uploads.clone(), &config.pools))
+            .max_decoding_message_size(limits::JOB_FILE_BYTES + (1 << 20));
         let control = ControlServer::new(Control::new(handle, credentials.clone(), uploads))
             .max_decoding_message_size(MESSAGE_BYTES);
         let (reporter, health) = tonic_health::server::health_reporter();
@@ -136,19 +200,13 @@ impl Scheduler {
         let mut server = tokio::spawn(server);
         let result = tokio::spawn(driver.run(shutdown.clone())).await;
         shutdown.cancel();
-        _ = tokio::time::timeout(LAST_CALLS, &mut server).await;
-        server.abort();
+        drop(chores);
+        if tokio::time::timeout(LAST_CALLS, &mut server).await.is_err() {
+            server.abort();
+            _ = server.await;
+        }
         tracing::info!("scheduler stopped");
         result?
-    }
-}
-
-/// Keeps a second scheduler from touching anything.
-fn lock(dir: &Path) -> anyhow::Result<File> {
-    let file = File::options().append(true).create(true).open(dir.join("scheduler.lock"))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => anyhow::bail!("another scheduler is using it"),
-        locked => Ok(locked.map(|()| file)?),
     }
 }
 

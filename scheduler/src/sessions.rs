@@ -17,6 +17,8 @@ pub struct Sessions {
     live: FxHashMap<ExecutorId, (SessionId, Outlet)>,
     /// Bound to a connection as they are queued, so that none reaches a later one.
     queued: FxHashMap<ExecutorId, (Outlet, Vec<Down>)>,
+    /// Empty unless there is a standby.
+    schedulers: Vec<String>,
 }
 
 impl Sessions {
@@ -24,6 +26,17 @@ impl Sessions {
     pub fn open(&mut self, id: ExecutorId, session: SessionId, outlet: Outlet) {
         self.queued.remove(&id);
         self.live.insert(id, (session, outlet));
+    }
+
+    pub fn announce(&mut self, schedulers: Vec<String>) {
+        self.schedulers = if schedulers.len() > 1 { schedulers } else { Vec::new() };
+        self.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.name_schedulers(id));
+    }
+
+    pub fn name_schedulers(&mut self, id: ExecutorId) {
+        if !self.schedulers.is_empty() {
+            self.queue(id, Down::Schedulers(self.schedulers.clone()));
+        }
     }
 
     pub fn close(&mut self, id: ExecutorId) {

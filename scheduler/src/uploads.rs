@@ -17,22 +17,25 @@ use tokio_util::io::ReaderStream;
 use tonic::{Status, Streaming};
 
 use crate::core::Core;
-use crate::driver::Handle;
+use crate::driver::{Handle, stopping};
+use crate::postgres::{Files, UPLOADS};
 
 /// How long a file is kept that no job refers to.
-const GRACE: Duration = Duration::from_secs(3600);
-const SWEEPS: Duration = Duration::from_secs(600);
+pub const GRACE: Duration = Duration::from_secs(3600);
+pub const SWEEPS: Duration = Duration::from_secs(600);
 const PART_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Uploads {
     dir: Arc<Path>,
     quota: u64,
+    /// If schedulers share their files, `dir` holds one only while it arrives.
+    shared: Option<Files>,
 }
 
 impl Uploads {
-    pub fn new(dir: PathBuf, quota: u64) -> Uploads {
-        Uploads { dir: dir.into(), quota }
+    pub fn new(dir: PathBuf, quota: u64, shared: Option<Files>) -> Uploads {
+        Uploads { dir: dir.into(), quota, shared }
     }
 
     fn path(&self, digest: Digest) -> PathBuf {
@@ -40,9 +43,12 @@ impl Uploads {
     }
 
     /// Returns whether the file is there.
-    pub async fn renew(&self, digest: Digest) -> bool {
+    pub async fn renew(&self, digest: Digest) -> Result<bool, Status> {
+        if let Some(files) = &self.shared {
+            return Ok(files.renew(&shared_name(digest)).await.map_err(passing)?.is_some());
+        }
         let path = self.path(digest);
-        on_disk(move || File::open(path)?.set_modified(SystemTime::now())).await.is_ok()
+        Ok(on_disk(move || File::open(path)?.set_modified(SystemTime::now())).await.is_ok())
     }
 
     pub async fn put(&self, mut parts: Streaming<UploadPart>, handle: &Handle) -> Result<Digest, Status> {
@@ -68,6 +74,14 @@ impl Uploads {
                 "the upload does not have its stated SHA-256; was the file being written to?",
             ));
         }
+        if let Some(files) = &self.shared {
+            return match files.put(&shared_name(digest), file.path()).await {
+                Err(error) if files.term.is_held() => {
+                    Err(Status::resource_exhausted(format!("the scheduler cannot keep uploads: {error:#}")))
+                }
+                put => put.map(|()| digest).map_err(passing),
+            };
+        }
         let (dir, path) = (self.dir.clone(), self.path(digest));
         let keep = move || {
             file.as_file().sync_all()?;
@@ -79,6 +93,18 @@ impl Uploads {
 
     pub async fn read(&self, digest: Digest) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
         let lost = |error| Status::data_loss(format!("the scheduler cannot read its copy: {error}"));
+        if let Some(files) = &self.shared {
+            let bytes = files.renew(&shared_name(digest)).await.map_err(passing)?;
+            let bytes = bytes.ok_or_else(|| {
+                if files.term.is_held() { lost(io::ErrorKind::NotFound.into()) } else { stopping() }
+            })?;
+            let describe = move |error: anyhow::Error| match error.downcast::<io::Error>() {
+                Ok(error) if error.kind() != io::ErrorKind::Other => lost(error),
+                Ok(error) => passing(error.into()),
+                Err(error) => passing(error),
+            };
+            return Ok(files.read(shared_name(digest), bytes).map_err(describe).boxed());
+        }
         let file = tokio::fs::File::open(self.path(digest)).await.map_err(lost)?;
         Ok(ReaderStream::with_capacity(file, PART_BYTES).map_err(lost).boxed())
     }
@@ -110,7 +136,15 @@ impl Uploads {
     }
 }
 
-fn in_use(core: &Core) -> BTreeSet<Digest> {
+fn shared_name(digest: Digest) -> String {
+    format!("{UPLOADS}{digest}")
+}
+
+fn passing(error: anyhow::Error) -> Status {
+    Status::unavailable(format!("the scheduler cannot reach its uploads: {error:#}"))
+}
+
+pub fn in_use(core: &Core) -> BTreeSet<Digest> {
     core.cluster.jobs(JobId(0)).flat_map(|job| job.plan.uploads()).collect()
 }
 

@@ -6,6 +6,7 @@ mod executors;
 mod export;
 mod jobs;
 mod logs;
+mod migrate;
 mod output;
 mod pools;
 mod replay;
@@ -53,6 +54,7 @@ enum Command {
     Drain(drain::Args),
     Taint(taint::Args),
     Up(up::Args),
+    Migrate(migrate::Args),
     Simulate(simulate::Args),
     Replay(replay::Args),
     Export(export::Args),
@@ -83,6 +85,7 @@ impl Gangway {
                 Command::Drain(args) => args.run(cluster.client()?).await,
                 Command::Taint(args) => args.run(cluster.client()?).await,
                 Command::Up(args) => args.run().await,
+                Command::Migrate(args) => args.run().await,
                 Command::Simulate(args) => args.run(),
                 Command::Replay(args) => args.run(&cluster, hosts_a_cluster).await,
                 Command::Export(args) => args.run(cluster.client()?).await,

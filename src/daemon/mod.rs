@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use gangway_executor::Controls;
+use gangway_objects::Place;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -22,6 +23,10 @@ pub fn log_to_stderr(level: &str) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     log.with_ansi(colour).with_target(false).log_internal_errors(false).init();
+}
+
+pub fn objects(uri: Option<String>) -> anyhow::Result<Option<Place>> {
+    uri.as_deref().map(Place::parse).transpose().context("cannot use --objects")
 }
 
 pub fn user_state_dir() -> anyhow::Result<PathBuf> {

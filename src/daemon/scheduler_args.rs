@@ -33,6 +33,9 @@ pub struct SchedulerArgs {
     /// The largest file, folder or stdin that may be uploaded with a job
     #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_size)]
     pub upload_quota: u64,
+    /// A folder in an object store, for shuffle files that no executor can take, and with --store for output and uploads
+    #[arg(long, value_name = "URI")]
+    objects: Option<String>,
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
@@ -59,6 +62,7 @@ impl SchedulerArgs {
             settings,
             output_quota: self.output_quota,
             upload_quota: self.upload_quota,
+            objects: super::objects(self.objects)?,
         })
     }
 }

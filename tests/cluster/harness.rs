@@ -103,6 +103,7 @@ pub struct Cluster {
     pub executors: BTreeMap<String, Process>,
     pub scheduler: Option<Process>,
     pub scheduler_flags: Vec<String>,
+    store: Option<String>,
     listen: String,
     dir: TempDir,
 }
@@ -115,13 +116,21 @@ impl Cluster {
         let (process, next) = (std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let listen = format!("127.{}.{}.{}:0", 1 + process % 250, process / 250 % 250, 2 + next % 250);
         let dir = tempfile::tempdir().unwrap();
-        Cluster { executors: BTreeMap::new(), scheduler: None, scheduler_flags: Vec::new(), listen, dir }
+        Cluster {
+            executors: BTreeMap::new(),
+            scheduler: None,
+            scheduler_flags: Vec::new(),
+            store: None,
+            listen,
+            dir,
+        }
     }
 
     /// Executors are named e1, e2, ...
     pub fn new(vcores: &[u32], scheduler_flags: &[&str]) -> Cluster {
         let mut cluster = Cluster::none();
         cluster.scheduler_flags = scheduler_flags.iter().map(|&flag| flag.to_owned()).collect();
+        cluster.store = std::env::var("GANGWAY_TEST_STORE").ok().map(|server| Cluster::new_database(&server));
         cluster.start_scheduler();
         for (number, &vcores) in (1..).zip(vcores) {
             cluster.start_executor(&format!("e{number}"), vcores, &[]);
@@ -129,9 +138,22 @@ impl Cluster {
         cluster
     }
 
+    /// `tests/suites/test_postgres.py` runs these tests again on PostgreSQL.
+    fn new_database(server: &str) -> String {
+        let name = format!("test_{}", &gangway_proto::access::random_token()[..12]);
+        Ran::of(Command::new("psql").args([
+            &format!("{server}/postgres"),
+            "-c",
+            &format!("CREATE DATABASE {name}"),
+        ]))
+        .ok();
+        format!("{server}/{name}")
+    }
+
     pub fn scheduler_command(&self) -> Command {
         let mut command = self.command(SCHEDULER);
         command.args(["--state-dir", "state", "--listen", &self.listen]).args(&self.scheduler_flags);
+        command.envs(self.store.as_ref().map(|url| ("GANGWAY_STORE", url)));
         command
     }
 

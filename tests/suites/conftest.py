@@ -1,5 +1,6 @@
 """A real scheduler and executors, for the suites that need more than Rust."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -33,7 +34,8 @@ class Cluster:
     def __init__(self, folder):
         self.folder = folder
         self.processes = {}
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("GANGWAY_")}
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GANGWAY_", "AWS_"))}
+        self.env["no_proxy"] = "*"
         self.env |= {"XDG_STATE_HOME": str(folder / "home"), "PATH": f"{BINARIES}:{os.environ['PATH']}"}
         self.access = folder / "state/client.access"
 
@@ -91,3 +93,19 @@ def cluster(tmp_path):
         cluster.kill(name)
     for log in sorted(tmp_path.glob("*.log")):
         print(f"--- {log.name}\n{log.read_text(errors='replace')[-3000:]}")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from servers import Postgres
+
+    with contextlib.closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    from servers import S3
+
+    with contextlib.closing(S3()) as server:
+        yield server

@@ -7,7 +7,9 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::syntax;
-use crate::plan::{Artifact, Each, STDIN, Source, is_archive, is_uri};
+use crate::plan::{
+    Artifact, Each, OBJECT_SCHEMES, STDIN, Source, is_archive, is_object_uri, is_uri, split_object_uri,
+};
 use crate::{Digest, limits};
 
 /// A local path that the submitter has uploaded.
@@ -28,14 +30,26 @@ fn parse_uri(text: &str, schemes: &[&str]) -> Result<Url, String> {
             Err("a `file:` URI needs a whole path, as in file:///data/x".into())
         }
         scheme if schemes.contains(&scheme) => Ok(url),
-        scheme => {
-            Err(format!("`{scheme:.20}:` is not supported here; use a path, or {}:", schemes.join(":, ")))
-        }
+        scheme => Err(format!(
+            "`{scheme:.20}:` is not supported here; use a path, or {}:",
+            [schemes, &OBJECT_SCHEMES].concat().join(":, ")
+        )),
     }
+}
+
+/// `None` if it is not one.
+fn object_uri(text: &str) -> Result<Option<String>, String> {
+    let Some((scheme, rest)) = text.split_once("://") else { return Ok(None) };
+    // `s3a` is Hadoop's name for it.
+    let uri = format!("{}://{rest}", scheme.to_lowercase().replace("s3a", "s3"));
+    is_object_uri(&uri).then(|| split_object_uri(&uri).map(|_| uri.clone())).transpose()
 }
 
 /// Gives a path for a `file:` URI, and anything else as it is.
 fn path_or_uri(text: &str, schemes: &[&str]) -> Result<String, String> {
+    if let Some(uri) = object_uri(text)? {
+        return Ok(uri);
+    }
     let path =
         is_uri(text).then(|| parse_uri(text, schemes)).transpose()?.filter(|url| url.scheme() == "file");
     Ok(path.map_or(text.into(), |url| percent_decode_str(url.path()).decode_utf8_lossy().into_owned()))
@@ -47,7 +61,7 @@ pub fn input(text: &str, uploads: &Uploads) -> Result<String, String> {
         return uploaded(text, uploads).map(|_| text.into());
     }
     let found = path_or_uri(text, &["file", "http", "https"])?;
-    if is_uri(&found) { Ok(found) } else { glob(&found) }
+    if is_uri(&found) && !is_object_uri(&found) { Ok(found) } else { glob(&found) }
 }
 
 fn glob(text: &str) -> Result<String, String> {
@@ -60,7 +74,12 @@ pub fn output(text: &str, workdir: &str) -> Result<String, String> {
     if text.trim().is_empty() {
         return Err("`output` is empty".into());
     }
-    Ok(Path::new(workdir).join(path_or_uri(text, &["file"])?).to_string_lossy().into_owned())
+    let folder = path_or_uri(text, &["file"])?;
+    Ok(if is_object_uri(&folder) {
+        folder
+    } else {
+        Path::new(workdir).join(folder).to_string_lossy().into_owned()
+    })
 }
 
 pub fn each(each: &Each, uploads: &Uploads) -> Result<Each, String> {
@@ -92,7 +111,10 @@ fn uploaded(path: &str, uploads: &Uploads) -> Result<Upload, String> {
 pub fn artifact(written: &syntax::Artifact, uploads: &Uploads) -> Result<Artifact, String> {
     let text = &written.uri;
     let sha256: Option<Digest> = written.sha256.as_deref().map(str::parse).transpose()?;
-    let (source, name, folder) = if is_uri(text) {
+    let (source, name, folder) = if let Some(uri) = object_uri(text)? {
+        let name = split_object_uri(&uri)?.1.rsplit('/').next().unwrap_or_default().to_owned();
+        (Source::Uri(uri, sha256), name, false)
+    } else if is_uri(text) {
         let url = parse_uri(text, &["file", "http", "https"])?;
         let name = percent_decode_str(url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy();
         (Source::Uri(url.to_string(), sha256), name.into_owned(), false)

@@ -45,6 +45,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Source::Upload(name, _) => f.write_str(name),
+            Source::Uri(uri, _) if is_object_uri(uri) => f.write_str(uri),
             Source::Uri(uri, _) => {
                 let mut url = Url::parse(uri).map_err(|_| fmt::Error)?;
                 (_, _) = (url.set_username(""), url.set_password(None));
@@ -57,6 +58,36 @@ impl fmt::Display for Source {
 
 pub fn is_uri(text: &str) -> bool {
     text.contains("://") || text.starts_with("file:/")
+}
+
+pub const OBJECT_SCHEMES: [&str; 3] = ["s3", "gs", "az"];
+
+pub fn is_object_uri(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(scheme, _)| OBJECT_SCHEMES.contains(&scheme))
+}
+
+/// Gives `scheme://bucket` and the key. As with the clouds' own tools, the key is taken as it is written.
+pub fn split_object_uri(uri: &str) -> Result<(&str, &str), String> {
+    let (scheme, rest) = uri
+        .split_once("://")
+        .filter(|_| is_object_uri(uri))
+        .ok_or("it must start with s3://, gs:// or az://")?;
+    let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+    if bucket.is_empty()
+        || !bucket.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
+    {
+        // It is not quoted, since it may well be a secret.
+        return Err(format!(
+            "a bucket's name must follow {scheme}://; credentials and the endpoint come from the environment"
+        ));
+    }
+    let is_odd = |part: &str| ["", ".", ".."].contains(&part) || part.contains(char::is_control);
+    if !key.is_empty() && key.strip_suffix('/').unwrap_or(key).split('/').any(is_odd) {
+        return Err(
+            "an object's key may not have `//`, `.` or `..` as a part, nor a control character".into()
+        );
+    }
+    Ok((&uri[..scheme.len() + "://".len() + bucket.len()], key))
 }
 
 /// Whether a file of this name is unpacked by default.

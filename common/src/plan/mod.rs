@@ -13,7 +13,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use data::{Edge, Format, Partition, Reader, Records};
-pub use files::{Artifact, Destination, Each, Source, is_archive, is_uri};
+pub use files::{
+    Artifact, Destination, Each, OBJECT_SCHEMES, Source, is_archive, is_object_uri, is_uri, split_object_uri,
+};
 pub use regions::{Region, regions};
 pub use slots::{SlotGroup, slots};
 

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use gangway_common::plan::Source;
+use gangway_common::plan::{Source, is_object_uri};
 use gangway_common::{Digest, Hashing};
+use gangway_objects::Place;
 use gangway_proto::executor::DownloadRequest;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::transport::{self, Connection};
@@ -69,6 +70,7 @@ impl Downloader {
     async fn fetch_once(&self, source: &Source) -> io::Result<Download> {
         let body = match source {
             Source::Upload(_, digest) => self.open_upload(*digest).await?,
+            Source::Uri(uri, _) if is_object_uri(uri) => Place::parse(uri)?.stream().await?,
             Source::Uri(uri, expected) => match Url::parse(uri).map_err(io::Error::other)? {
                 url if url.scheme() == "file" => open_file(&url).await?,
                 url => self.open_http(url, expected.is_some()).await?,
@@ -168,8 +170,7 @@ async fn open_file(url: &Url) -> io::Result<Body> {
 }
 
 fn http_client() -> reqwest::Result<reqwest::Client> {
-    #[allow(deprecated, reason = "ring lacks post-quantum ciphers, but builds with no system package")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    transport::choose_ciphers();
     let agent = concat!("gangway/", env!("CARGO_PKG_VERSION"));
     let builder =
         || reqwest::Client::builder().user_agent(agent).connect_timeout(SILENCE / 4).read_timeout(SILENCE);

@@ -1,7 +1,7 @@
 //! Unpacks tar and zip archives, within limits.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
@@ -24,6 +24,7 @@ pub fn unpack(archive: &Path, tree: &Tree, cache_size: u64) -> io::Result<u64> {
     let file = File::open(archive)?;
     let most = cache_size.min(ANY_RATIO_BYTES.max(file.metadata()?.len().saturating_mul(MOST_GROWTH)));
     let (head, mut unpacker) = (compression::head(&file)?, Unpacker { tree, most, bytes: 0, entries: 0 });
+    (&file).rewind()?;
     let unpacked = if compression::is_zip(&head) {
         unpacker.zip(file)
     } else {

@@ -155,8 +155,11 @@ impl<'a> Fetch<'a> {
 }
 
 async fn open(exchange: &Exchange, holder: ExecutorId, request: FetchRequest) -> Result<Answers, String> {
-    if holder == exchange.id() {
-        let stream = exchange.read(request).map_err(|status| status.message().to_owned())?;
+    if holder == exchange.id() || holder == ExecutorId::STORE {
+        let stream = match holder {
+            ExecutorId::STORE => exchange.read_parked(request).await.map_err(|error| error.to_string())?,
+            _ => exchange.read(request).map_err(|status| status.message().to_owned())?,
+        };
         return Ok(stream.map_err(|status| status.message().to_owned()).boxed());
     }
     let peer = exchange.peers.get(holder)?;

@@ -12,6 +12,7 @@ mod inbox;
 mod link;
 mod meeting;
 mod outlets;
+mod parked;
 mod peers;
 mod router;
 mod service;

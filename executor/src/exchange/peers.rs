@@ -50,8 +50,12 @@ impl Peers {
     pub fn host(&self, id: ExecutorId) -> String {
         let own =
             self.own.read().as_ref().filter(|(own, ..)| *own == id).map(|(_, address, _)| address.clone());
-        let address = own.or_else(|| self.known.get(&id).map(|known| known.address.clone()));
+        let address = own.or_else(|| self.address(id));
         transport::host(&address.unwrap_or_default()).to_owned()
+    }
+
+    pub(super) fn address(&self, id: ExecutorId) -> Option<String> {
+        self.known.get(&id).map(|known| known.address.clone())
     }
 
     pub(super) fn is_known(&self, id: ExecutorId) -> bool {

@@ -18,12 +18,12 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Exchange;
-use super::store::{PartitionReader, Stored};
+use super::store::{Indexed, PartitionReader, Stored};
 
 /// Well above a chunk that is cut into the most pieces that it can be.
 const DELIVERY_BYTES: usize = 16 << 20;
 
-type FetchStream = BoxStream<'static, Result<Fetched, Status>>;
+pub(super) type FetchStream = BoxStream<'static, Result<Fetched, Status>>;
 
 /// What an executor needs in order to deal with its peers.
 pub struct Identity {
@@ -69,18 +69,20 @@ impl Exchange {
     }
 
     pub(super) fn read(&self, request: FetchRequest) -> Result<FetchStream, Status> {
-        let stored = self.find(request.job, request.stage, &request.producers)?;
-        let reader = PartitionReader::new(request.outlet, request.partition, request.skip, stored);
-        let step = |mut reader: PartitionReader| async move {
-            if reader.is_done() {
-                return Ok(None);
-            }
-            let read = move || Ok(Some((Fetched { blocks: reader.next_blocks()? }, reader)));
-            let read = tokio::task::spawn_blocking(read).await.map_err(std::io::Error::other).flatten();
-            read.map_err(|error| Status::data_loss(error.to_string()))
-        };
-        Ok(futures::stream::try_unfold(reader, step).boxed())
+        Ok(partition_of(&request, self.find(request.job, request.stage, &request.producers)?))
     }
+}
+
+pub(super) fn partition_of<F: Indexed>(request: &FetchRequest, files: VecDeque<Arc<F>>) -> FetchStream {
+    let reader = PartitionReader::new(request.outlet, request.partition, request.skip, files);
+    let step = |mut reader: PartitionReader<F>| async move {
+        if reader.is_done() {
+            return Ok(None);
+        }
+        let read = move || Ok(Some((Fetched { blocks: reader.next_blocks()? }, reader)));
+        crate::off_loop(read).await.map_err(|error| Status::data_loss(error.to_string()))
+    };
+    futures::stream::try_unfold(reader, step).boxed()
 }
 
 #[tonic::async_trait]

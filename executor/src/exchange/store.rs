@@ -10,7 +10,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use gangway_common::{AttemptId, ExecutorId, StageId, TaskAttempt};
 use gangway_proto::executor::{Block, Piece, Run};
 use parking_lot::Mutex;
@@ -21,7 +21,6 @@ use super::files::{Disk, ScratchFile, read_range};
 use crate::work_dir::WorkDir;
 
 const RUN_BYTES: usize = 4 << 20;
-const BLOCK_BYTES: u64 = 256 << 10;
 const BOUND_BYTES: u64 = size_of::<u32>() as u64;
 
 type StageOutputs = FxHashMap<(u32, AttemptId), Arc<Stored>>;
@@ -121,20 +120,48 @@ impl RunWriter {
     }
 }
 
+/// One task's file, wherever it lies.
+pub trait Indexed: Send + Sync + 'static {
+    type Open: Send;
+    /// How much is worth reading at once.
+    const BLOCK_BYTES: u64;
+
+    fn runs(&self) -> &[Run];
+    fn open(&self) -> io::Result<Self::Open>;
+    fn read(file: &Self::Open, range: Range<u64>) -> io::Result<Bytes>;
+}
+
+impl Indexed for Stored {
+    type Open = File;
+    const BLOCK_BYTES: u64 = 256 << 10;
+
+    fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    fn open(&self) -> io::Result<File> {
+        self.file.open()
+    }
+
+    fn read(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+        read_range(file, range)
+    }
+}
+
 /// Reads one partition of several tasks' files, one after another.
-pub struct PartitionReader {
+pub struct PartitionReader<F: Indexed> {
     outlet: u32,
     partition: u32,
-    producers: VecDeque<Arc<Stored>>,
+    producers: VecDeque<Arc<F>>,
     /// Of the first producer: its open file, its next run, and what is left of the run before.
-    file: Option<File>,
+    file: Option<F::Open>,
     run: usize,
     left: Range<u64>,
     skip: u64,
 }
 
-impl PartitionReader {
-    pub fn new(outlet: u32, partition: u32, skip: u64, producers: VecDeque<Arc<Stored>>) -> Self {
+impl<F: Indexed> PartitionReader<F> {
+    pub fn new(outlet: u32, partition: u32, skip: u64, producers: VecDeque<Arc<F>>) -> Self {
         PartitionReader { outlet, partition, producers, file: None, run: 0, left: 0..0, skip }
     }
 
@@ -145,17 +172,17 @@ impl PartitionReader {
     /// About one block's worth of bytes, which can come from many small files.
     pub fn next_blocks(&mut self) -> io::Result<Vec<Block>> {
         let (mut blocks, mut bytes) = (Vec::new(), 0);
-        while let Some(stored) = self.producers.front().filter(|_| bytes < BLOCK_BYTES) {
+        while let Some(stored) = self.producers.front().filter(|_| bytes < F::BLOCK_BYTES) {
             if let Some(file) = self.file.as_ref().filter(|_| !self.left.is_empty()) {
-                let range = self.left.start..self.left.end.min(self.left.start + BLOCK_BYTES);
+                let range = self.left.start..self.left.end.min(self.left.start + F::BLOCK_BYTES);
                 (bytes, self.left.start) = (bytes + range.end - range.start, range.end);
-                blocks.push(Block { data: read_range(file, range)?, last: false });
-            } else if let Some(&run) = stored.runs.get(self.run) {
+                blocks.push(Block { data: F::read(file, range)?, last: false });
+            } else if let Some(&run) = stored.runs().get(self.run) {
                 self.run += 1;
                 if run.outlet == self.outlet && self.partition < run.partitions {
-                    let file = self.file.take().map_or_else(|| stored.file.open(), Ok)?;
+                    let file = self.file.take().map_or_else(|| stored.open(), Ok)?;
                     let at = run.offset + u64::from(self.partition) * BOUND_BYTES;
-                    let mut bounds = read_range(self.file.insert(file), at..at + 2 * BOUND_BYTES)?;
+                    let mut bounds = F::read(self.file.insert(file), at..at + 2 * BOUND_BYTES)?;
                     let mut bound = || run.offset + u64::from(bounds.get_u32_le());
                     let (start, end) = (bound(), bound());
                     let skipped = self.skip.min(end.saturating_sub(start));

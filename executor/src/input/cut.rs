@@ -1,17 +1,14 @@
 //! Reads the whole records that begin within a range of a file.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
 use gangway_common::plan::{Format, Records};
-use gangway_common::questions::{InputFile, Origin};
+use gangway_common::questions::InputFile;
 
-use super::find::modified_nanos;
-use crate::compression;
+use super::opened::Opened;
 use crate::records::{BYTE_ORDER_MARK, Splitter};
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -19,7 +16,7 @@ const BLOCK_BYTES: u64 = 256 << 10;
 /// A CSV file's header is left out.
 pub struct Cut {
     expected: InputFile,
-    file: File,
+    file: Opened,
     reader: Box<dyn Read + Send>,
     records: Records,
     splitter: Splitter,
@@ -32,9 +29,9 @@ pub struct Cut {
 
 impl Cut {
     pub fn open(path: &Path, expected: InputFile, mut starts: Range<u64>, format: Format) -> io::Result<Cut> {
-        let mut file = File::open(path)?;
-        check_unchanged(&file, &expected)?;
-        if expected.compression.is_none() {
+        let file = Opened::new(&expected.origin, path)?;
+        file.check_unchanged(&expected)?;
+        let reader = if expected.compression.is_none() {
             starts = starts.start.min(expected.size)..starts.end.min(expected.size);
             if let Some(delimiter) = format.records.delimiter().filter(|_| format.records != Records::Csv) {
                 let start = next_record(&file, delimiter, starts.clone())?;
@@ -45,12 +42,12 @@ impl Cut {
                 };
                 starts = start..end;
             }
-            file.seek(SeekFrom::Start(starts.start))?;
-        }
-        let mut reader = compression::open(file.try_clone()?, expected.compression)?;
-        if expected.compression.is_some() {
+            file.read_from(starts.start)?
+        } else {
+            let mut reader = file.decompress(expected.compression)?;
             io::copy(&mut reader.by_ref().take(starts.start), &mut io::sink())?;
-        }
+            reader
+        };
         Ok(Cut {
             expected,
             file,
@@ -71,7 +68,7 @@ impl Cut {
         let mut block = Vec::with_capacity(BLOCK_BYTES as usize + 1);
         let read = self.reader.by_ref().take(BLOCK_BYTES).read_to_end(&mut block);
         // After the read, so that no task gets bytes from after a change.
-        check_unchanged(&self.file, &self.expected)?;
+        self.file.check_unchanged(&self.expected)?;
         self.ended = (read? as u64) < BLOCK_BYTES;
         Ok(Some(
             match self.records {
@@ -116,26 +113,8 @@ impl Cut {
 }
 
 /// Where the first record begins that does so within `range`, or else the range's end.
-fn next_record(file: &File, delimiter: u8, range: Range<u64>) -> io::Result<u64> {
-    let Some(mut at) = range.start.checked_sub(1) else { return Ok(0) };
-    while at < range.end {
-        let mut block = vec![0; (range.end - at).min(BLOCK_BYTES / 16) as usize];
-        file.read_exact_at(&mut block, at)?;
-        if let Some(found) = memchr::memchr(delimiter, &block) {
-            return Ok(at + found as u64 + 1);
-        }
-        at += block.len() as u64;
-    }
-    Ok(range.end)
-}
-
-fn check_unchanged(file: &File, expected: &InputFile) -> io::Result<()> {
-    let metadata = file.metadata()?;
-    let touched = matches!(expected.origin, Origin::Path { modified_nanos: then, .. } if then != modified_nanos(&metadata));
-    if touched || metadata.len() != expected.size {
-        return Err(io::Error::other(
-            "it has changed since `input` was resolved; to read it as it is now, submit the job again",
-        ));
-    }
-    Ok(())
+fn next_record(file: &Opened, delimiter: u8, range: Range<u64>) -> io::Result<u64> {
+    let Some(at) = range.start.checked_sub(1) else { return Ok(0) };
+    let mut rest = BufReader::new(file.read_from(at)?.take(range.end.saturating_sub(at)));
+    Ok(range.end.min(at + rest.skip_until(delimiter)? as u64))
 }

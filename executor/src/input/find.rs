@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gangway_common::limits;
+use gangway_common::plan::is_object_uri;
 use gangway_common::questions::Origin;
 
 /// Where a relative path is looked for.
@@ -15,7 +16,7 @@ pub struct Folders {
     pub job: PathBuf,
 }
 
-/// A file, and where this executor has it just now.
+/// A file, and where this executor has it just now. For an object that is its URI.
 pub struct Found {
     pub origin: Origin,
     pub path: PathBuf,
@@ -24,6 +25,9 @@ pub struct Found {
 impl Folders {
     /// Files only.
     pub fn find(&self, pattern: &str) -> Result<Vec<Found>, String> {
+        if is_object_uri(pattern) {
+            return gangway_objects::wait(super::objects::find(pattern));
+        }
         let (among_artifacts, paths) = self.matches(pattern, Path::is_file)?;
         let describe = |path: PathBuf| {
             let origin = match among_artifacts.and_then(|folder| path.strip_prefix(folder).ok()) {

@@ -1,13 +1,14 @@
 //! The items of `each`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use gangway_common::limits;
+use gangway_common::plan::is_object_uri;
 
+use super::opened::Opened;
 use super::{Folders, Found, name_of};
 use crate::compression;
 
@@ -15,6 +16,11 @@ use crate::compression;
 pub fn from_globs(folders: &Folders, patterns: &[String]) -> Result<Vec<String>, String> {
     let (mut items, mut seen) = (Vec::new(), BTreeSet::new());
     for pattern in patterns {
+        if is_object_uri(pattern) {
+            let places = gangway_objects::wait(super::objects::matches(pattern, true))?;
+            items.extend(places.iter().map(ToString::to_string).filter(|uri| seen.insert(uri.clone())));
+            continue;
+        }
         let (among_artifacts, paths) = folders.matches(pattern, |_| true)?;
         let runs_there = folders.artifacts.is_none() && !pattern.starts_with('/');
         let base = among_artifacts.or(runs_there.then_some(&folders.job));
@@ -33,9 +39,8 @@ pub fn from_lines(files: Vec<Found>) -> Result<Vec<String>, String> {
     for Found { origin, path } in files {
         let (name, mut bytes) = (name_of(&origin), Vec::new());
         let mut read = || {
-            let file = File::open(&path)?;
-            let compression = compression::detect(&compression::head(&file)?);
-            compression::open(file, compression)?.take(room + 1).read_to_end(&mut bytes)
+            let file = Opened::new(&origin, &path)?;
+            file.decompress(compression::detect(&file.head()?))?.take(room + 1).read_to_end(&mut bytes)
         };
         let len = read().map_err(|error| format!("cannot read {name}: {error}"))?;
         let too_long = || format!("the items may total at most {}", ByteSize(limits::ALL_ITEMS_BYTES as u64));

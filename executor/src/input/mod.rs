@@ -3,6 +3,8 @@
 mod cut;
 mod find;
 mod items;
+mod objects;
+mod opened;
 mod survey;
 
 use std::ffi::OsStr;
@@ -78,6 +80,7 @@ pub fn name_of(origin: &Origin) -> String {
     match origin {
         Origin::Path { path, .. } | Origin::Artifact(path) => as_path(path).display().to_string(),
         Origin::Fetched(source) => source.to_string(),
+        Origin::Object(uri, _) => uri.clone(),
     }
 }
 

@@ -1,15 +1,15 @@
 //! Looks into the files of `input` once, for all that a task cannot tell from its own cut.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gangway_common::limits;
 use gangway_common::plan::{Format, Records};
-use gangway_common::questions::{Input, InputFile};
+use gangway_common::questions::{Input, InputFile, Origin};
 
+use super::opened::Opened;
 use super::{END, Found, Laid, name_of};
 use crate::compression;
 use crate::records::{Columns, Splitter};
@@ -24,23 +24,17 @@ pub fn survey(mut found: Vec<Found>, format: Format, tasks: u32) -> Result<Input
         return Err(format!("`input` may match at most {} files", limits::INPUT_FILES));
     }
     let (mut input, mut columns, mut paths) = (Input::default(), None::<Columns>, Vec::new());
-    for Found { origin, path } in found {
-        let name = name_of(&origin);
-        let mut look = || {
-            let file =
-                describe(&path, InputFile { origin: origin.clone(), size: 0, compression: None }, format)?;
-            if format.records == Records::Csv
-                && let Some(header) = header(&path, &file, format)?
-            {
-                let own = Columns::of(&header, format.separator).map_err(io::Error::other)?;
-                match &columns {
-                    Some(first) => first.check_same(&own).map_err(io::Error::other)?,
-                    None => (columns, input.header) = (Some(own), header),
-                }
+    let looks = look_at_all(&found, format);
+    for (Found { origin, path }, look) in found.into_iter().zip(looks) {
+        let unreadable = |cause: String| format!("cannot read {}: {cause}", name_of(&origin));
+        let (file, header) = look.map_err(|error| unreadable(error.to_string()))?;
+        if let Some(header) = header {
+            let own = Columns::of(&header, format.separator).map_err(unreadable)?;
+            match &columns {
+                Some(first) => first.check_same(&own).map_err(unreadable)?,
+                None => (columns, input.header) = (Some(own), header),
             }
-            io::Result::Ok(file)
-        };
-        let file = look().map_err(|error| format!("cannot read {name}: {error}"))?;
+        }
         input.files.push(file);
         paths.push(path);
     }
@@ -49,19 +43,46 @@ pub fn survey(mut found: Vec<Found>, format: Format, tasks: u32) -> Result<Input
     Ok(Input { starts, ..Arc::unwrap_or_clone(laid.input) })
 }
 
+/// A file, and its header if it has one.
+type Look = io::Result<(InputFile, Option<Vec<u8>>)>;
+
+/// Objects are looked at side by side, since each look waits for the network.
+fn look_at_all(found: &[Found], format: Format) -> Vec<Look> {
+    let look = |Found { origin, path }: &Found| {
+        let file = describe(path, InputFile { origin: origin.clone(), size: 0, compression: None }, format)?;
+        let header = if format.records == Records::Csv { header(path, &file, format)? } else { None };
+        Ok((file, header))
+    };
+    if !found.iter().any(|found| matches!(found.origin, Origin::Object(..))) {
+        return found.iter().map(look).collect();
+    }
+    std::thread::scope(|scope| {
+        let shares = found.chunks(found.len().div_ceil(gangway_objects::AT_ONCE));
+        let threads: Vec<_> =
+            shares.map(|share| scope.spawn(move || share.iter().map(look).collect::<Vec<_>>())).collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
 fn describe(path: &Path, file: InputFile, format: Format) -> io::Result<InputFile> {
-    let opened = File::open(path)?;
-    let size = opened.metadata()?.len();
-    let head = if format.records == Records::Bytes { Vec::new() } else { compression::head(&opened)? };
+    let opened = Opened::new(&file.origin, path)?;
+    let size = opened.size()?;
+    let head = if format.records == Records::Bytes { Vec::new() } else { opened.head()? };
     let compression = compression::detect(&head);
-    let mut start = Vec::new();
-    compression::open(opened, compression)?.take(2).read_to_end(&mut start)?;
+    let start = if compression.is_some() {
+        compression::head(opened.decompress(compression)?)?
+    } else {
+        head.clone()
+    };
     let is_text = !matches!(format.records, Records::Bytes | Records::Nul);
     if compression::is_zip(&head) {
         Err(io::Error::other(
             "it is a zip archive; list it in `artifacts` and read its files, or set `records: bytes`",
         ))
-    } else if is_text && matches!(start[..], [0xff, 0xfe] | [0xfe, 0xff]) {
+    } else if is_text && matches!(start[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
         Err(io::Error::other("it is UTF-16 text; save it as UTF-8"))
     } else {
         Ok(InputFile { size, compression, ..file })
@@ -75,7 +96,7 @@ fn scan(
     format: Format,
     mut each: impl FnMut(&[u8], u64) -> bool,
 ) -> io::Result<()> {
-    let mut reader = compression::open(File::open(path)?, file.compression)?;
+    let mut reader = Opened::new(&file.origin, path)?.decompress(file.compression)?;
     let (mut splitter, mut block, mut wanted) = (Splitter::of_file(format), Vec::new(), true);
     while wanted {
         block.clear();

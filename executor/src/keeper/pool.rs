@@ -78,6 +78,7 @@ impl Keeper {
             .arg0(PROGRAM)
             .args(OPEN_FILES.get().copied().flatten().map(|limit| limit.to_string()))
             .env_remove("GANGWAY_ACCESS")
+            .env_remove("GANGWAY_STORE")
             .stdin(OwnedFd::from(theirs))
             .stdout(lock.try_clone()?)
             .spawn()?;

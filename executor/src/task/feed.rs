@@ -143,6 +143,7 @@ impl Task {
         let (path, _cached) = match &file.origin {
             Origin::Path { path, .. } => (PathBuf::from(input::as_path(path)), None),
             Origin::Artifact(path) => (PathBuf::from(self.workdir()).join(input::as_path(path)), None),
+            Origin::Object(..) => (PathBuf::new(), None),
             Origin::Fetched(source) => {
                 let (_, cached) = self.worker.cache.get(source, false).await.map_err(failed)?;
                 (cached.file(), Some(cached))

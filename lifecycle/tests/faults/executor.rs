@@ -144,7 +144,7 @@ impl Executor {
             Order::Moved(handover, _) if Some(handover.from) == self.id => {
                 handed_over(&handover).for_each(|file| _ = self.files.remove(&file))
             }
-            Order::Moved(..) => {}
+            Order::Moved(..) | Order::Park(_) => {}
             Order::Release { job, stage } => {
                 self.files.retain(|id, _| (id.job, id.task.stage) != (job, stage))
             }

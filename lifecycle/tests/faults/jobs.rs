@@ -41,20 +41,8 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
             } else {
                 "[]"
             };
-            let count = *[
-                "tasks: 1",
-                "tasks: 2",
-                "tasks: 3",
-                "tasks: 3",
-                "tasks: 3",
-                "tasks: 2",
-                "tasks: 1",
-                "tasks: 20",
-                "each: {glob: x}",
-                "tasks: null",
-            ]
-            .choose(rng)
-            .unwrap();
+            let count =
+                *["tasks: 1", "tasks: 2", "tasks: 3", "each: {glob: x}", "tasks: null"].choose(rng).unwrap();
             let extra =
                 *["max_parallel: 2", &output, "tolerations: [{operator: Exists}]", "env: {}", "env: {}"]
                     .choose(rng)
@@ -71,8 +59,11 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
                 if rerun { rng.random_range(0..4) } else { 0 },
             );
         }
-        if let Ok(plan) = (JobFile { text: &text, ..JobFile::default() }).compile() {
-            return plan;
+        let compile = |text: &str| JobFile { text, ..JobFile::default() }.compile();
+        if let Ok(plan) = compile(&text) {
+            // Enough tasks to be prefetched, in some of the jobs that have no gang to outgrow the cluster.
+            let widens = *mode == "blocking" && !text.contains("gang: true") && text.len() % 2 == 0;
+            return compile(&text.replace("tasks: 3", "tasks: 20")).ok().filter(|_| widens).unwrap_or(plan);
         }
     }
 }

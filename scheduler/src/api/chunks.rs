@@ -1,4 +1,4 @@
-//! Streams a job's output or logs from the segment files.
+//! Streams a job's output or logs.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::paging::{self, Page};
 use super::tasks::Filter;
 use super::{Answers, Api, find, job_id};
 use crate::core::Core;
-use crate::output::{Chunk, JobOutput, Segments};
+use crate::output::{Chunk, JobOutput, Reader};
 
 /// How many chunks or tasks the core looks at for one page.
 const PAGE: usize = 8192;
@@ -34,7 +34,7 @@ pub fn output(api: &Api, request: v1::ReadOutputRequest) -> Result<Answers<v1::C
         let mut next = TaskId::FIRST;
         paging::pages(&api.handle, move |core| in_task_order(core, id, &mut next))
     };
-    Ok(read(api.segments.clone(), found, request.skip_bytes))
+    Ok(read(api.output.clone(), found, request.skip_bytes))
 }
 
 pub fn logs(api: &Api, request: v1::ReadLogsRequest) -> Result<Answers<v1::ChunkList>, Status> {
@@ -47,7 +47,7 @@ pub fn logs(api: &Api, request: v1::ReadLogsRequest) -> Result<Answers<v1::Chunk
         let chunks = core.output.get(id).map_or(&[][..], |output| &output.stderr);
         Ok(as_arrived(job, chunks, &mut position, follow, |chunk| filter.matches(job, chunk.task)))
     });
-    Ok(read(api.segments.clone(), found, skip_bytes))
+    Ok(read(api.output.clone(), found, skip_bytes))
 }
 
 fn as_arrived(
@@ -95,7 +95,7 @@ fn in_task_order(core: &mut Core, id: JobId, next: &mut TaskId) -> Result<Page<F
     Ok(page)
 }
 
-fn read(segments: Segments, found: Answers<Found>, mut skip: u64) -> Answers<v1::ChunkList> {
+fn read(output: Reader, found: Answers<Found>, mut skip: u64) -> Answers<v1::ChunkList> {
     let messages = found.map_ok(move |(plan, mut chunks)| {
         chunks.retain_mut(|Chunk { extent, .. }| {
             let skipped = skip.min(extent.len.into()) as u32;
@@ -116,16 +116,12 @@ fn read(segments: Segments, found: Answers<Found>, mut skip: u64) -> Answers<v1:
         }
         futures::stream::iter(messages).map(move |(_, chunks)| Ok((plan.clone(), chunks)))
     });
-    messages.try_flatten().and_then(move |found| load(segments.clone(), found)).boxed()
+    messages.try_flatten().and_then(move |found| load(output.clone(), found)).boxed()
 }
 
-async fn load(segments: Segments, (plan, chunks): Found) -> Result<v1::ChunkList, Status> {
+async fn load(output: Reader, (plan, chunks): Found) -> Result<v1::ChunkList, Status> {
     let extents: Vec<_> = chunks.iter().map(|chunk| chunk.extent).collect();
-    let read =
-        tokio::task::spawn_blocking(move || segments.read(&extents)).await.map_err(std::io::Error::other);
-    let pieces = read
-        .flatten()
-        .map_err(|error| Status::data_loss(format!("cannot read what the job wrote: {error}")))?;
+    let pieces = output.read(extents).await?;
     let view = |(chunk, data): (Chunk, _)| v1::Chunk {
         stage: plan[chunk.task.stage].name.clone(),
         task: chunk.task.index,

@@ -20,7 +20,7 @@ use self::paging::Page;
 use crate::PoolConfig;
 use crate::core::Core;
 use crate::driver::Handle;
-use crate::output::Segments;
+use crate::output::Reader;
 use crate::uploads::Uploads;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -31,15 +31,15 @@ const STAGES_PER_PAGE: usize = 2000;
 
 pub struct Api {
     handle: Handle,
-    segments: Segments,
+    output: Reader,
     uploads: Uploads,
     /// Of each pool that is set up.
     providers: Vec<&'static str>,
 }
 
 impl Api {
-    pub fn new(handle: Handle, segments: Segments, uploads: Uploads, pools: &[PoolConfig]) -> Self {
-        Api { handle, segments, uploads, providers: pools.iter().map(|pool| pool.provider.name()).collect() }
+    pub fn new(handle: Handle, output: Reader, uploads: Uploads, pools: &[PoolConfig]) -> Self {
+        Api { handle, output, uploads, providers: pools.iter().map(|pool| pool.provider.name()).collect() }
     }
 
     /// Does something to a job, and answers with its status.
@@ -95,7 +95,7 @@ impl scheduler_server::Scheduler for Api {
 
     async fn find_upload(&self, request: Request<v1::UploadRef>) -> Answer<v1::UploadFound> {
         let digest = request.get_ref().sha256.parse().map_err(Status::invalid_argument)?;
-        Ok(Response::new(v1::UploadFound { found: self.uploads.renew(digest).await }))
+        Ok(Response::new(v1::UploadFound { found: self.uploads.renew(digest).await? }))
     }
 
     async fn get_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {

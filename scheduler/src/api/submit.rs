@@ -23,7 +23,7 @@ pub async fn submit(api: &Api, request: v1::SubmitJobRequest) -> Result<v1::Job,
     let mut uploads = Uploads::new();
     for v1::Upload { path, sha256, folder } in &request.uploads {
         let digest = sha256.parse().map_err(Status::invalid_argument)?;
-        if !api.uploads.renew(digest).await {
+        if !api.uploads.renew(digest).await? {
             return Err(Status::failed_precondition(format!("`{path:.200}` has not been uploaded")));
         }
         uploads.insert(path.clone(), Upload { digest, folder: *folder });

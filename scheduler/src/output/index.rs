@@ -88,9 +88,17 @@ impl Index {
             self.users.get(segment) == Some(&0) && self.users.remove(segment).is_some()
         });
         if segments.contains(&self.last.segment) {
-            self.last = Extent { segment: self.last.segment + 1, offset: 0, len: 0 };
+            self.start_segment(self.last.segment + 1);
         }
         segments
+    }
+
+    pub fn start_segment(&mut self, segment: u32) {
+        self.last = Extent { segment, offset: 0, len: 0 };
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = u32> {
+        self.users.keys().copied()
     }
 
     pub fn uses(&self, segment: u32) -> bool {

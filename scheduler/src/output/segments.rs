@@ -28,7 +28,7 @@ impl Extent {
         }
     }
 
-    fn is_followed_by(self, next: Extent) -> bool {
+    pub fn is_followed_by(self, next: Extent) -> bool {
         self.segment == next.segment && self.offset + self.len == next.offset
     }
 }
@@ -69,7 +69,7 @@ impl Segments {
         Ok(pieces)
     }
 
-    fn path(&self, segment: u32) -> PathBuf {
+    pub fn path(&self, segment: u32) -> PathBuf {
         self.dir.join(format!("{segment:08}"))
     }
 }

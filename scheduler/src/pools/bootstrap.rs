@@ -40,7 +40,7 @@ impl Bootstrap {
         let quoted = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
         let served = [
             format!("header = \"authorization: Bearer {}\"", quoted(&self.access.token)),
-            format!("connect-to = \"::{}\"", quoted(&self.access.address)),
+            format!("connect-to = \"::{}\"", quoted(self.access.addresses().next().unwrap_or_default())),
             "noproxy = \"*\"".into(),
             // The scheduler offers only HTTP/2 by name, which not every curl speaks.
             "no-alpn".into(),

@@ -1,25 +1,25 @@
 //! A stage's `output` folder: a file for each task, visible only once complete, and then a manifest.
 
+mod folder;
+
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use gangway_common::JobId;
 use gangway_common::plan::{Destination, Records, Stage};
+use gangway_objects::UNFINISHED;
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
+use self::folder::{Folder, Unfinished};
 use crate::off_loop;
 
 /// Tools that read a folder of parts pass over names that start with `_` or `.`.
 pub const MANIFEST: &str = "_manifest.json";
 /// Until the manifest takes it over, this says which job the folder belongs to.
 const CLAIM: &str = ".gangway-claim";
-const UNFINISHED: &str = ".gangway-unfinished-";
 
 fn part_name(stage: &Stage, task: u32) -> String {
     let suffix = match stage.records {
@@ -38,59 +38,40 @@ fn is_part(name: &str) -> bool {
     number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-}
-
-fn unfinished_in(folder: &Path) -> io::Result<NamedTempFile> {
-    tempfile::Builder::new().prefix(UNFINISHED).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
-}
-
-fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
-    file.persist(path)?;
-    File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
 /// With `overwrite` it deletes an earlier result, and nothing else. `inputs` lists what the job reads.
 pub fn make_ready(
     destination: &Destination,
     inputs: impl FnOnce() -> BTreeSet<PathBuf>,
 ) -> io::Result<Arc<str>> {
-    fs::create_dir_all(&destination.folder)?;
-    let folder = fs::canonicalize(&destination.folder)?;
-    let mut names = names_in(&folder)?;
-    if !destination.overwrite && names.iter().any(|name| !name.starts_with(UNFINISHED) && name != CLAIM) {
+    let folder = Folder::create(&destination.folder)?;
+    let (unfinished, mut names): (Vec<_>, Vec<_>) =
+        folder.sizes()?.into_keys().partition(|name| name.starts_with(UNFINISHED));
+    if !destination.overwrite && names.iter().any(|name| name != CLAIM) {
         return Err(io::Error::other("it is not empty; name another folder, or set `overwrite: true`"));
     }
     names.retain(|name| name == MANIFEST || is_part(name));
     let inputs = if names.is_empty() { BTreeSet::new() } else { inputs() };
-    if let Some(name) = names.iter().find(|name| inputs.contains(&folder.join(name))) {
+    if let Some(name) = names.iter().find(|name| inputs.contains(&folder.path_of(name))) {
         return Err(io::Error::other(format!(
             "{name} would be overwritten, and the job reads it; name another folder"
         )));
     }
     // The manifest sorts first, so what is left half deleted does not pass for a whole result.
-    names.sort();
-    names.iter().try_for_each(|name| fs::remove_file(folder.join(name)))?;
+    names.iter().try_for_each(|name| folder.remove(name))?;
+    unfinished.iter().for_each(|name| _ = folder.remove(name));
     let claim = &gangway_proto::access::random_token()[..16];
-    write_whole(&folder.join(CLAIM), claim).map(|()| claim.into())
-}
-
-fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = unfinished_in(path.parent().unwrap_or(path))?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    publish(file, path)
+    folder.write(CLAIM, claim).map(|()| claim.into())
 }
 
 /// A job must not write into what another has made of its folder, as a late retry would.
-fn check_claim(folder: &Path, claim: &str) -> io::Result<()> {
-    let in_manifest = || {
-        serde_json::from_slice::<Value>(&fs::read(folder.join(MANIFEST)).ok()?).ok()?["id"]
-            .as_str()
-            .map(str::to_owned)
+fn check_claim(folder: &Folder, claim: &str) -> io::Result<()> {
+    let found = match folder.read(CLAIM)? {
+        Some(found) => String::from_utf8(found).ok(),
+        None => folder.read(MANIFEST)?.and_then(|manifest| {
+            Some(serde_json::from_slice::<Value>(&manifest).ok()?["id"].as_str()?.to_owned())
+        }),
     };
-    if fs::read_to_string(folder.join(CLAIM)).ok().or_else(in_manifest).as_deref() == Some(claim) {
+    if found.as_deref() == Some(claim) {
         return Ok(());
     }
     Err(io::Error::other(
@@ -99,32 +80,29 @@ fn check_claim(folder: &Path, claim: &str) -> io::Result<()> {
 }
 
 pub fn write_manifest(job: JobId, stage: &Stage, destination: &Destination, claim: &str) -> io::Result<()> {
-    let folder = Path::new(&destination.folder);
-    check_claim(folder, claim)?;
+    let folder = Folder::at(&destination.folder)?;
+    check_claim(&folder, claim)?;
+    let sizes = folder.sizes()?;
     let describe = |task| {
         let name = part_name(stage, task);
-        let missing = |error| {
-            io::Error::other(format!(
-                "{name} has been removed since it was written ({error}); submit the job again"
-            ))
+        let missing = || {
+            io::Error::other(format!("{name} has been removed since it was written; submit the job again"))
         };
-        Ok(json!({ "name": name, "bytes": fs::metadata(folder.join(&name)).map_err(missing)?.len() }))
+        Ok(json!({ "name": name, "bytes": sizes.get(&name).ok_or_else(missing)? }))
     };
     let files = (0..stage.tasks).map(describe).collect::<io::Result<Vec<_>>>()?;
     // What executors that died have left.
-    for name in names_in(folder)?.into_iter().filter(|name| name.starts_with(UNFINISHED)) {
-        _ = fs::remove_file(folder.join(name));
-    }
+    sizes.keys().filter(|name| name.starts_with(UNFINISHED)).for_each(|name| _ = folder.remove(name));
     let manifest = json!({ "id": claim, "job": job.to_string(), "stage": stage.name, "records": stage.records, "files": files });
-    write_whole(&folder.join(MANIFEST), &format!("{manifest:#}\n"))?;
-    _ = fs::remove_file(folder.join(CLAIM));
+    folder.write(MANIFEST, &format!("{manifest:#}\n"))?;
+    _ = folder.remove(CLAIM);
     Ok(())
 }
 
 /// One task's file. Dropping it leaves nothing.
 pub struct Part {
-    file: Arc<NamedTempFile>,
-    path: PathBuf,
+    folder: Folder,
+    file: Unfinished,
     claim: Arc<str>,
 }
 
@@ -135,28 +113,25 @@ impl Part {
         task: u32,
         claim: Arc<str>,
     ) -> io::Result<Part> {
-        let folder = PathBuf::from(&destination.folder);
-        let path = folder.join(part_name(stage, task));
+        let (folder, name) = (destination.folder.clone(), part_name(stage, task));
         off_loop(move || {
+            let folder = Folder::at(&folder)?;
             check_claim(&folder, &claim)?;
-            Ok(Part { file: Arc::new(unfinished_in(&folder)?), path, claim })
+            Ok(Part { file: folder.begin(&name)?, folder, claim })
         })
         .await
     }
 
     pub async fn write(&mut self, chunk: Bytes) -> io::Result<()> {
-        let file = self.file.clone();
-        off_loop(move || file.as_file().write_all(&chunk)).await
+        self.file.write(chunk).await
     }
 
     /// `may_publish` is awaited at the last moment.
     pub async fn finish(self, may_publish: impl Future<Output = ()>) -> io::Result<()> {
-        let file = off_loop(move || self.file.as_file().sync_all().map(|()| self.file)).await?;
+        let Part { folder, mut file, claim } = self;
+        file.flush().await?;
+        off_loop(move || check_claim(&folder, &claim)).await?;
         may_publish.await;
-        off_loop(move || {
-            check_claim(self.path.parent().unwrap_or(&self.path), &self.claim)?;
-            publish(Arc::into_inner(file).ok_or(io::ErrorKind::ResourceBusy)?, &self.path)
-        })
-        .await
+        file.publish().await
     }
 }

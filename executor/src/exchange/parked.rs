@@ -1,0 +1,99 @@
+//! Materialized output in an object store, where an executor leaves it that has no peer.
+//!
+//! Each task's file is copied as it is, and its list of runs goes in a second object.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use gangway_common::protocol::Handover;
+use gangway_common::{AttemptId, ExecutorId};
+use gangway_objects::{AT_ONCE, Place, Upload};
+use gangway_proto::executor::{Copied, FetchRequest, Producer, Run};
+
+use super::Exchange;
+use super::handover::pieces;
+use super::service::{FetchStream, partition_of};
+use super::store::Indexed;
+
+const UPLOADS_AT_ONCE: usize = 4;
+
+pub struct Parked {
+    place: Place,
+    runs: Vec<Run>,
+}
+
+impl Indexed for Parked {
+    type Open = Place;
+    const BLOCK_BYTES: u64 = 2 << 20;
+
+    fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    fn open(&self) -> io::Result<Place> {
+        Ok(self.place.clone())
+    }
+
+    fn read(place: &Place, range: Range<u64>) -> io::Result<Bytes> {
+        gangway_objects::wait(place.read_range(range))
+    }
+}
+
+fn file_name(Producer { task, attempt }: Producer) -> String {
+    format!("{task}-{attempt}")
+}
+
+impl Exchange {
+    fn parking(&self, job: u64, stage: u32) -> io::Result<Place> {
+        let uri = self
+            .peers
+            .address(ExecutorId::STORE)
+            .ok_or_else(|| io::Error::other("the scheduler has no --objects"))?;
+        Ok(Place::parse(&uri)?.join(&format!("{job}/{stage}")))
+    }
+
+    pub async fn park(&self, Handover { job, stage, outputs, .. }: &Handover) -> io::Result<()> {
+        let folder = self.parking(job.0, stage.0)?;
+        let copy = |(task, AttemptId(attempt))| {
+            self.park_one(folder.clone(), job.0, stage.0, Producer { task, attempt })
+        };
+        futures::stream::iter(outputs.to_vec())
+            .map(copy)
+            .buffer_unordered(UPLOADS_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    async fn park_one(&self, folder: Place, job: u64, stage: u32, producer: Producer) -> io::Result<()> {
+        let lost = |status: tonic::Status| io::Error::other(status.message().to_owned());
+        let (name, mut pieces) =
+            (file_name(producer), pieces(self.find(job, stage, &[producer]).map_err(lost)?).boxed());
+        let mut upload = Upload::new(folder.clone(), &name);
+        while let Some(Copied { data, runs, last }) = pieces.try_next().await.map_err(lost)? {
+            upload.write(&data).await?;
+            if last {
+                let runs: Vec<_> = runs.iter().map(|run| (run.outlet, run.partitions, run.offset)).collect();
+                folder.join(&format!("{name}.json")).write(serde_json::to_vec(&runs)?.into()).await?;
+            }
+        }
+        upload.finish().await
+    }
+
+    pub(super) async fn read_parked(&self, request: FetchRequest) -> io::Result<FetchStream> {
+        let folder = self.parking(request.job, request.stage)?;
+        let indexes =
+            futures::stream::iter(request.producers.clone()).map(|producer| load(folder.clone(), producer));
+        Ok(partition_of(&request, indexes.buffered(AT_ONCE).try_collect().await?))
+    }
+}
+
+async fn load(folder: Place, producer: Producer) -> io::Result<Arc<Parked>> {
+    let name = file_name(producer);
+    let runs: Vec<_> = serde_json::from_slice(&folder.join(&format!("{name}.json")).read().await?)?;
+    let runs =
+        runs.into_iter().map(|(outlet, partitions, offset)| Run { outlet, partitions, offset }).collect();
+    Ok(Arc::new(Parked { place: folder.join(&name), runs }))
+}

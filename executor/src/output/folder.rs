@@ -1,0 +1,150 @@
+//! A folder on a disk or in an object store, in which files appear whole.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use gangway_common::plan::is_object_uri;
+use gangway_objects::{Listed, Place, UNFINISHED, Upload, wait};
+use tempfile::NamedTempFile;
+
+use crate::off_loop;
+
+/// Its methods block.
+pub enum Folder {
+    Disk(PathBuf),
+    Objects(Place),
+}
+
+impl Folder {
+    pub fn at(name: &str) -> io::Result<Folder> {
+        Ok(if is_object_uri(name) { Folder::Objects(Place::parse(name)?) } else { Folder::Disk(name.into()) })
+    }
+
+    pub fn create(name: &str) -> io::Result<Folder> {
+        match Folder::at(name)? {
+            Folder::Disk(path) => {
+                fs::create_dir_all(&path).and_then(|()| path.canonicalize()).map(Folder::Disk)
+            }
+            objects => Ok(objects),
+        }
+    }
+
+    /// As `input` would find it.
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        match self {
+            Folder::Disk(path) => path.join(name),
+            Folder::Objects(place) => place.join(name).to_string().into(),
+        }
+    }
+
+    /// By name.
+    pub fn sizes(&self) -> io::Result<BTreeMap<String, u64>> {
+        match self {
+            Folder::Disk(path) => {
+                // Another task's unfinished file can go at any moment.
+                let size = |entry: &fs::DirEntry| entry.metadata().map_or(0, |metadata| metadata.len());
+                fs::read_dir(path)?
+                    .map(|entry| {
+                        entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), size(&entry)))
+                    })
+                    .collect()
+            }
+            Folder::Objects(place) => {
+                let entry = |Listed { place, size }| (place.name().to_owned(), size.unwrap_or(0));
+                Ok(wait(place.children())?.into_iter().map(entry).collect())
+            }
+        }
+    }
+
+    pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        let read = match self {
+            Folder::Disk(path) => fs::read(path.join(name)),
+            Folder::Objects(place) => wait(place.join(name).read()).map(Vec::from),
+        };
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
+        match self {
+            Folder::Disk(path) => {
+                let mut file = unfinished_in(path)?;
+                file.write_all(text.as_bytes())?;
+                file.as_file().sync_all()?;
+                publish(file, &path.join(name))
+            }
+            Folder::Objects(place) => wait(place.join(name).write(text.to_owned().into())),
+        }
+    }
+
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        match self {
+            Folder::Disk(path) => fs::remove_file(path.join(name)),
+            Folder::Objects(place) if name.starts_with(UNFINISHED) => {
+                wait(Upload::abandon(&place.join(name)))
+            }
+            Folder::Objects(place) => wait(place.join(name).remove()),
+        }
+    }
+
+    pub fn begin(&self, name: &str) -> io::Result<Unfinished> {
+        Ok(match self {
+            Folder::Disk(path) => Unfinished::File(Arc::new(unfinished_in(path)?), path.join(name)),
+            Folder::Objects(place) => Unfinished::Object(Box::new(Upload::new(place.clone(), name))),
+        })
+    }
+}
+
+pub enum Unfinished {
+    File(Arc<NamedTempFile>, PathBuf),
+    Object(Box<Upload>),
+}
+
+impl Unfinished {
+    pub async fn write(&mut self, chunk: Bytes) -> io::Result<()> {
+        match self {
+            Unfinished::File(file, _) => {
+                let file = file.clone();
+                off_loop(move || file.as_file().write_all(&chunk)).await
+            }
+            Unfinished::Object(upload) => upload.write(&chunk).await,
+        }
+    }
+
+    /// Does the slow part of publishing.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Unfinished::File(file, _) => {
+                let file = file.clone();
+                off_loop(move || file.as_file().sync_all()).await
+            }
+            Unfinished::Object(upload) => upload.flush().await,
+        }
+    }
+
+    pub async fn publish(self) -> io::Result<()> {
+        match self {
+            Unfinished::File(file, path) => {
+                off_loop(move || publish(Arc::into_inner(file).ok_or(io::ErrorKind::ResourceBusy)?, &path))
+                    .await
+            }
+            Unfinished::Object(upload) => upload.finish().await,
+        }
+    }
+}
+
+fn unfinished_in(folder: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(UNFINISHED).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+}
+
+fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.persist(path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}

@@ -1,0 +1,70 @@
+//! Reads one version of an object, in ranges.
+
+use std::io::{self, Read};
+
+use bytes::{Buf, Bytes};
+use gangway_common::questions::ObjectVersion;
+use object_store::GetOptions;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Place, TRANSFERS, wait};
+
+/// Ranges start small, since many readers want only a header or the end of a line.
+const FIRST_RANGE: u64 = 64 << 10;
+const LARGEST_RANGE: u64 = 8 << 20;
+
+/// If the object is replaced, this is read all the same where the bucket keeps versions. Elsewhere reads fail.
+#[derive(Clone)]
+pub struct Pinned {
+    pub place: Place,
+    pub version: ObjectVersion,
+}
+
+impl Pinned {
+    /// It blocks.
+    pub fn read_from(&self, offset: u64) -> impl Read + Send + use<> {
+        Reader {
+            pinned: self.clone(),
+            next: offset,
+            range_bytes: FIRST_RANGE,
+            block: Bytes::new(),
+            ahead: None,
+        }
+    }
+}
+
+type Request = AbortOnDropHandle<io::Result<Bytes>>;
+
+struct Reader {
+    pinned: Pinned,
+    next: u64,
+    range_bytes: u64,
+    block: Bytes,
+    ahead: Option<Request>,
+}
+
+impl Reader {
+    fn request(&mut self) -> Option<Request> {
+        let Pinned { place, version: ObjectVersion { size, e_tag, id } } = self.pinned.clone();
+        let range =
+            Some(self.next..size.min(self.next + self.range_bytes)).filter(|range| !range.is_empty())?;
+        (self.next, self.range_bytes) = (range.end, LARGEST_RANGE.min(4 * self.range_bytes));
+        let options =
+            GetOptions { range: Some(range.into()), if_match: e_tag, version: id, ..GetOptions::default() };
+        Some(AbortOnDropHandle::new(TRANSFERS.spawn(async move { place.get(options).await })))
+    }
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.block.is_empty()
+            && let Some(request) = self.ahead.take().or_else(|| self.request())
+        {
+            self.block = wait(request)??;
+            if self.range_bytes == LARGEST_RANGE {
+                self.ahead = self.request();
+            }
+        }
+        (&mut self.block).reader().read(buffer)
+    }
+}

@@ -1,0 +1,187 @@
+//! The journal: all that a restarted scheduler starts from.
+
+mod embedded;
+mod store;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use gangway_common::{ExecutorId, JobId};
+use gangway_lifecycle::{Change, Record, StoredExecutor, StoredLaunch, format_1};
+use serde::{Deserialize, Serialize};
+
+pub use store::{Rows, Store, Visit};
+
+use self::embedded::Embedded;
+use crate::output::{Chunk, Extent};
+
+pub const FILE: &str = "journal.redb";
+/// Raised by any change that an earlier version could not read.
+const FORMAT: u64 = 2;
+
+/// A stored format, like the types that it holds.
+#[derive(Serialize, Deserialize)]
+pub enum Entry {
+    Record(Record),
+    Chunk(Chunk),
+}
+
+/// Edits that are committed together or not at all.
+#[derive(Default)]
+pub struct Edits {
+    pub entries: BTreeMap<JobId, Vec<Entry>>,
+    pub removed_jobs: Vec<JobId>,
+    /// `None` removes one.
+    pub executors: BTreeMap<ExecutorId, Option<StoredExecutor>>,
+    pub reports: BTreeMap<ExecutorId, u64>,
+    pub launches: BTreeMap<String, Option<StoredLaunch>>,
+    /// Tasks' output, for a store that keeps it.
+    pub output: Vec<(Extent, Bytes)>,
+}
+
+impl Edits {
+    pub fn add(&mut self, change: Change) {
+        match change {
+            Change::Job(job, record) => self.entries.entry(job).or_default().push(Entry::Record(record)),
+            Change::JobRemoved(job) => self.removed_jobs.push(job),
+            Change::Executor(id, stored) => _ = self.executors.insert(id, Some(stored)),
+            Change::Launch(name, stored) => _ = self.launches.insert(name, stored),
+            Change::ExecutorRemoved(id) => _ = self.executors.insert(id, None),
+        }
+    }
+}
+
+pub struct Journal {
+    store: Box<dyn Store>,
+    /// One more than that of the scheduler before.
+    pub epoch: u32,
+    pub last_job: JobId,
+    /// The last segment of output that the store has been given bytes of.
+    pub last_segment: u32,
+    cluster: u64,
+    commits: u64,
+    /// These two are as they were found.
+    format: u64,
+    found: Rows,
+}
+
+impl Journal {
+    /// Opens the embedded store. It changes nothing in one that it refuses.
+    pub fn open(path: &Path) -> anyhow::Result<Journal> {
+        // Opening a database writes to it, and can repair it. So a copy in memory is tried first.
+        if path.try_exists()? {
+            Journal::read(Box::new(Embedded::checked_copy(path)?))?;
+        }
+        Journal::read(Box::new(Embedded::open(path)?))
+    }
+
+    pub fn read(store: Box<dyn Store>) -> anyhow::Result<Journal> {
+        let found = store.state()?;
+        let counter = |name: &str| match found.counters.get(name) {
+            None if found.counters.is_empty() => Ok(0),
+            value => value.copied().ok_or_else(|| anyhow!("it has no `{name}`")),
+        };
+        let format = counter("format")?;
+        if format > FORMAT {
+            bail!("a newer Gangway wrote it, in format {format}; this version reads formats up to {FORMAT}");
+        }
+        Ok(Journal {
+            store,
+            epoch: u32::try_from(counter("epoch")? + 1)?,
+            last_job: JobId(counter("last_job")?),
+            last_segment: u32::try_from(counter("last_segment").unwrap_or(0))?,
+            cluster: found.counters.get("cluster").copied().unwrap_or(getrandom::u32()?.into()),
+            commits: counter("commits")?,
+            format,
+            found,
+        })
+    }
+
+    /// Tells this cluster from others, where they share a provider or a bucket.
+    pub fn cluster_id(&self) -> String {
+        format!("{:08x}", self.cluster)
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
+    pub fn executors(&self) -> anyhow::Result<Vec<(ExecutorId, StoredExecutor, u64)>> {
+        let mut all = Vec::new();
+        for (&id, stored) in
+            self.found.executors.iter().filter_map(|(id, stored)| Some((id, stored.as_ref()?)))
+        {
+            let stored = match self.format {
+                1 => postcard::from_bytes::<format_1::Executor>(stored)?.into(),
+                _ => serde_json::from_slice(stored)?,
+            };
+            all.push((ExecutorId(id), stored, self.found.reports.get(&id).copied().unwrap_or(0)));
+        }
+        Ok(all)
+    }
+
+    pub fn launches(&self) -> anyhow::Result<Vec<(String, StoredLaunch)>> {
+        let launches = self.found.launches.iter().filter_map(|(name, stored)| Some((name, stored.as_ref()?)));
+        launches.map(|(name, stored)| Ok((name.clone(), serde_json::from_slice(stored)?))).collect()
+    }
+
+    /// Gives each job's entries in the order in which they were made.
+    pub fn replay(&self, mut apply: impl FnMut(JobId, Entry)) -> anyhow::Result<()> {
+        self.store.entries(&mut |job, _, entries| {
+            let entries: Vec<Entry> =
+                postcard::from_bytes(entries).with_context(|| format!("a record of job {job} is damaged"))?;
+            entries.into_iter().for_each(|entry| apply(JobId(job), entry));
+            Ok(())
+        })
+    }
+
+    /// Claims the new epoch, and brings a journal of an earlier format up to date.
+    pub fn begin(&mut self) -> anyhow::Result<()> {
+        let outdated = if self.format < FORMAT { self.executors()? } else { Vec::new() };
+        self.found = Rows::default();
+        self.commit(Edits {
+            executors: outdated.into_iter().map(|(id, stored, _)| (id, Some(stored))).collect(),
+            ..Edits::default()
+        })
+    }
+
+    /// Returns once the edits would survive a loss of power.
+    pub fn commit(&mut self, mut edits: Edits) -> anyhow::Result<()> {
+        self.commits += 1;
+        self.last_job = edits.entries.keys().copied().fold(self.last_job, JobId::max);
+        self.last_segment = edits.output.last().map_or(self.last_segment, |(extent, _)| extent.segment);
+        let counters = [
+            ("format", FORMAT),
+            ("epoch", self.epoch.into()),
+            ("commits", self.commits),
+            ("last_job", self.last_job.0),
+            ("last_segment", self.last_segment.into()),
+            ("cluster", self.cluster),
+        ];
+        let mut rows = Rows {
+            counters: counters.map(|(name, value)| (name.to_owned(), value)).into(),
+            output: edits.output,
+            ..Rows::default()
+        };
+        for job in edits.removed_jobs {
+            edits.entries.remove(&job);
+            rows.removed_jobs.push(job.0);
+        }
+        for (job, entries) in edits.entries {
+            rows.entries.push((job.0, self.commits, postcard::to_stdvec(&entries)?));
+        }
+        for (id, stored) in edits.executors {
+            if stored.is_none() {
+                edits.reports.remove(&id);
+            }
+            rows.executors.insert(id.0, stored.as_ref().map(serde_json::to_vec).transpose()?);
+        }
+        for (name, stored) in edits.launches {
+            rows.launches.insert(name, stored.as_ref().map(serde_json::to_vec).transpose()?);
+        }
+        rows.reports.extend(edits.reports.into_iter().map(|(id, applied)| (id.0, applied)));
+        self.store.write(&rows)
+    }
+}

@@ -1,0 +1,218 @@
+//! Tasks' output and clients' uploads, where every scheduler can read them.
+//!
+//! Output is committed with the journal, in pieces. With an object store, a file moves there once it is whole.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use gangway_objects::{Place, Upload, coalesce_ranges};
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+use tokio_util::io::ReaderStream;
+
+use super::Term;
+use crate::core::Core;
+use crate::driver::Handle;
+use crate::output::Extent;
+use crate::uploads;
+
+/// A file's name is one of these, and then a segment's number or a digest.
+pub const OUTPUT: &str = "output/";
+pub const UPLOADS: &str = "uploads/";
+pub(super) const PIECE_BYTES: usize = 1 << 20;
+const RANGE_BYTES: u64 = 8 << 20;
+/// A smaller gap between two extents is read rather than asked around.
+const GAP_BYTES: u64 = 256 << 10;
+const TIDYING: Duration = Duration::from_secs(2);
+
+/// It starts each statement that changes anything. `$1` is the term.
+const FENCE: &str = "WITH fence AS (SELECT FROM gangway_leader WHERE term = $1 FOR KEY SHARE)";
+
+type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
+type Body = BoxStream<'static, anyhow::Result<Bytes>>;
+
+#[derive(Clone)]
+pub struct Files {
+    pub term: Arc<Term>,
+    pub objects: Option<Place>,
+}
+
+impl Files {
+    async fn query(&self, statement: &str, parameters: Parameters<'_>) -> anyhow::Result<Vec<Row>> {
+        self.term.within(async { Ok(self.term.files.query(statement, parameters).await?) }).await
+    }
+
+    /// `changes` are more parts of a `WITH`, whose parameters start at `$2`.
+    async fn change(&self, changes: &str, parameters: Parameters<'_>) -> anyhow::Result<()> {
+        let parameters = [&[&self.term.number as _], parameters].concat();
+        let fences = self.query(&format!("{FENCE}, {changes} SELECT FROM fence"), &parameters).await?;
+        ensure!(!fences.is_empty(), "another scheduler leads");
+        Ok(())
+    }
+
+    async fn read_range(&self, name: &str, range: Range<u64>) -> anyhow::Result<Bytes> {
+        // One statement, so that a file which is moving is seen in one place or the other.
+        let statement = "SELECT uri, start, data FROM gangway_files LEFT JOIN gangway_pieces AS pieces
+            ON pieces.name = $1 AND start > $4 AND start < $3 AND start + length(data) > $2
+            WHERE gangway_files.name = $1 ORDER BY start";
+        let (start, end) = (range.start.cast_signed(), range.end.cast_signed());
+        let mut bytes = Vec::new();
+        for row in self.query(statement, &[&name, &start, &end, &(start - PIECE_BYTES as i64)]).await? {
+            if let Some(uri) = row.try_get::<_, Option<&str>>(0)? {
+                return Place::parse(uri)?.read_range(range).await.with_context(|| uri.to_owned());
+            }
+            let (Some(at), Some(piece)) =
+                (row.try_get::<_, Option<i64>>(1)?, row.try_get::<_, Option<&[u8]>>(2)?)
+            else {
+                break;
+            };
+            let wanted =
+                usize::try_from(start + bytes.len() as i64 - at)?..piece.len().min((end - at) as usize);
+            bytes.extend_from_slice(piece.get(wanted).unwrap_or_default());
+        }
+        ensure!(bytes.len() as u64 == range.end - range.start, "part of {name} is missing");
+        Ok(bytes.into())
+    }
+
+    pub async fn read_output(&self, extents: &[Extent]) -> anyhow::Result<Vec<Bytes>> {
+        let mut pieces = Vec::with_capacity(extents.len());
+        for in_segment in extents.chunk_by(|one, next| one.segment == next.segment) {
+            let name = format!("{OUTPUT}{}", in_segment[0].segment);
+            let ranges: Vec<_> = in_segment
+                .iter()
+                .map(|extent| extent.offset.into()..u64::from(extent.offset + extent.len))
+                .collect();
+            pieces.extend(coalesce_ranges(&ranges, |range| self.read_range(&name, range), GAP_BYTES).await?);
+        }
+        Ok(pieces)
+    }
+
+    /// Puts off the deletion of a whole file, and returns its size if there is one.
+    pub async fn renew(&self, name: &str) -> anyhow::Result<Option<u64>> {
+        let statement = format!(
+            "{FENCE} UPDATE gangway_files SET touched = now() FROM fence WHERE name = $2 RETURNING bytes"
+        );
+        let rows = self.query(&statement, &[&self.term.number, &name]).await?;
+        Ok(rows
+            .first()
+            .map(|row| row.try_get::<_, Option<i64>>(0))
+            .transpose()?
+            .flatten()
+            .map(i64::cast_unsigned))
+    }
+
+    pub fn read(&self, name: String, bytes: u64) -> Body {
+        let files = self.clone();
+        let read = move |start: u64| {
+            let (files, name) = (files.clone(), name.clone());
+            async move { files.read_range(&name, start..bytes.min(start + RANGE_BYTES)).await }
+        };
+        let cut = |range: Bytes| {
+            let starts = (0..range.len()).step_by(PIECE_BYTES);
+            futures::stream::iter(
+                starts.map(move |start| Ok(range.slice(start..range.len().min(start + PIECE_BYTES)))),
+            )
+        };
+        futures::stream::iter((0..bytes).step_by(RANGE_BYTES as usize))
+            .then(read)
+            .map_ok(cut)
+            .try_flatten()
+            .boxed()
+    }
+
+    pub async fn put(&self, name: &str, path: &Path) -> anyhow::Result<()> {
+        let claim = "file AS (INSERT INTO gangway_files (name) SELECT $2 FROM fence ON CONFLICT (name) DO UPDATE SET touched = now())";
+        self.change(claim, &[&name]).await?;
+        let file = tokio::fs::File::open(path).await?;
+        let bytes = file.metadata().await?.len();
+        let mut body = ReaderStream::with_capacity(file, PIECE_BYTES).err_into().boxed();
+        if let Some(objects) = &self.objects {
+            return self.move_out(objects, name, bytes, body).await;
+        }
+        let (add, mut start) =
+            ("piece AS (INSERT INTO gangway_pieces SELECT $2, $3, $4 FROM fence ON CONFLICT DO NOTHING)", 0);
+        while let Some(piece) = body.try_next().await? {
+            self.change(add, &[&name, &start, &&piece[..]]).await?;
+            start += piece.len() as i64;
+        }
+        self.change(
+            "file AS (UPDATE gangway_files SET bytes = $3 FROM fence WHERE name = $2)",
+            &[&name, &start],
+        )
+        .await
+    }
+
+    async fn move_out(&self, objects: &Place, name: &str, bytes: u64, mut body: Body) -> anyhow::Result<()> {
+        let (mut upload, uri) = (Upload::new(objects.clone(), name), objects.join(name).to_string());
+        while let Some(piece) = body.try_next().await? {
+            upload.write(&piece).await.with_context(|| uri.clone())?;
+        }
+        upload.finish().await.with_context(|| uri.clone())?;
+        let changes = "file AS (UPDATE gangway_files SET bytes = $3, uri = $4 FROM fence WHERE name = $2),
+            pieces AS (DELETE FROM gangway_pieces USING fence WHERE name = $2)";
+        self.change(changes, &[&name, &bytes.cast_signed(), &uri]).await
+    }
+
+    async fn remove(&self, name: &str, uri: Option<&str>) -> anyhow::Result<()> {
+        // In steps, so that the file is no longer offered while its object goes, and is not forgotten before.
+        self.change("file AS (UPDATE gangway_files SET bytes = NULL FROM fence WHERE name = $2)", &[&name])
+            .await?;
+        if let Some(uri) = uri {
+            Place::parse(uri)?.remove().await?;
+        }
+        let changes = "file AS (DELETE FROM gangway_files USING fence WHERE name = $2),
+            pieces AS (DELETE FROM gangway_pieces USING fence WHERE name = $2)";
+        self.change(changes, &[&name]).await
+    }
+
+    /// Deletes what no job refers to, and moves whole segments to the object store.
+    pub async fn keep_tidy(self, handle: Handle) {
+        let rounds_between_sweeps = uploads::SWEEPS.div_duration_f64(TIDYING) as u64;
+        for round in 0u64.. {
+            if let Err(error) = self.tidy(&handle, round % rounds_between_sweeps == 0).await
+                && self.term.is_held()
+            {
+                tracing::warn!("cannot tidy output and uploads: {error:#}");
+            }
+            tokio::time::sleep(TIDYING).await;
+        }
+    }
+
+    async fn tidy(&self, handle: &Handle, uploads_too: bool) -> anyhow::Result<()> {
+        let list = "SELECT name, uri FROM gangway_files
+            WHERE starts_with(name, $1) OR $2 AND touched < now() - make_interval(secs => $3)";
+        // Before the core is asked, so that it knows of every file that is listed.
+        let rows = self.query(list, &[&OUTPUT, &uploads_too, &uploads::GRACE.as_secs_f64()]).await?;
+        let in_use = move |core: &mut Core| {
+            let mut used: BTreeSet<_> =
+                core.output.segments().map(|segment| format!("{OUTPUT}{segment}")).collect();
+            if uploads_too {
+                used.extend(uploads::in_use(core).iter().map(|digest| format!("{UPLOADS}{digest}")));
+            }
+            Ok((used, format!("{OUTPUT}{}", core.output.next_extent(0).segment)))
+        };
+        let (used, growing) = handle.ask(in_use).await?;
+        for row in rows {
+            let (name, uri): (&str, Option<&str>) = (row.try_get(0)?, row.try_get(1)?);
+            match &self.objects {
+                _ if name == growing => {}
+                _ if !used.contains(name) => self.remove(name, uri).await?,
+                Some(objects) if uri.is_none() => {
+                    let end = "SELECT start + length(data) FROM gangway_pieces WHERE name = $1 ORDER BY start DESC LIMIT 1";
+                    let Some(end) = self.query(end, &[&name]).await?.pop() else { continue };
+                    let bytes = end.try_get::<_, i64>(0)?.cast_unsigned();
+                    self.move_out(objects, name, bytes, self.read(name.into(), bytes)).await?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
