@@ -29,11 +29,14 @@ impl ClusterArgs {
         self.access.clone().or_else(from_env).or_else(running_up)
     }
 
-    pub fn client(&self) -> anyhow::Result<Client> {
-        let path = self.find().context(
+    pub fn path(&self) -> anyhow::Result<PathBuf> {
+        self.find().context(
             "no cluster is configured\nhint: start one with `gangway up`, or set GANGWAY_ACCESS to a scheduler's client.access",
-        )?;
-        client_from(&path)
+        )
+    }
+
+    pub fn client(&self) -> anyhow::Result<Client> {
+        client_from(&self.path()?)
     }
 }
 

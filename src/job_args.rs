@@ -124,7 +124,7 @@ fn ascii_only(json: &Value) -> String {
     json.to_string().encode_utf16().map(escape).collect()
 }
 
-fn read_job_file(path: &Path) -> anyhow::Result<String> {
+pub fn read_job_file(path: &Path) -> anyhow::Result<String> {
     let file: Box<dyn Read> = match std::fs::File::open(path) {
         _ if path == Path::new("-") => Box::new(std::io::stdin()),
         Ok(file) => Box::new(file),

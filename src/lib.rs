@@ -9,6 +9,7 @@ mod lines;
 mod print;
 mod private;
 mod stage_flags;
+mod tunnel;
 mod workload_args;
 
 use std::process::ExitCode;

@@ -75,7 +75,7 @@ pub async fn with_private_cluster<T>(
     signals: &Signals,
     work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    daemon::log_to_stderr("error");
+    daemon::LogArgs::default().start("error");
     let (dir, controls) = (tempfile::Builder::new().prefix("gangway-").tempdir()?, Controls::default());
     let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
     (scheduler.listen, scheduler.output_quota, scheduler.upload_quota) =

@@ -167,6 +167,20 @@ impl BlockingQueue {
         })
     }
 
+    pub fn in_order(&self) -> impl Iterator<Item = WorkId> {
+        let places = self.classes.iter().map(|(class, Class { request, places })| {
+            places.iter().map(move |place| (std::cmp::Reverse(request.priority), place, class))
+        });
+        itertools::kmerge(places).flat_map(|(_, &Place { job, .. }, class)| {
+            let parts = self.jobs[&job]
+                .waiting
+                .iter()
+                .filter(move |(known, _)| *known == class)
+                .flat_map(|(_, parts)| parts);
+            parts.map(move |&part| WorkId { job, part })
+        })
+    }
+
     pub fn place_of(&self, job: JobId) -> Option<Place> {
         self.jobs.get(&job).map(|job| job.place)
     }

@@ -5,6 +5,7 @@
 //! changes, and at [`Admission::next_deadline`].
 
 mod blocking_queue;
+mod census;
 mod executors;
 mod fit;
 mod gang_queue;
@@ -34,6 +35,7 @@ use std::time::Duration;
 use gangway_common::placement::Traits;
 use gangway_common::{Amounts, ExecutorId, Time};
 
+pub use census::{Depth, Vcores, WaitingGang};
 pub use executors::Usage;
 pub use grants::GrantId;
 pub use growth::{Growth, Need, Prospect};

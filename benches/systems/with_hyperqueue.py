@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from harness import median, peak_mib, timed
+from harness import median, peak_mib, timed, until
 from hyperqueue import Client, Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
@@ -18,7 +18,7 @@ class Unfinished(Exception):
 
 
 def serve(folder: Path, cores: int) -> None:
-    cluster = LocalCluster(folder)
+    cluster = LocalCluster(str(folder))
     if cores:
         cluster.start_worker(WorkerConfig(cores=cores))
     (folder / "ready").touch()
@@ -30,9 +30,8 @@ def start(name: str, cores: int) -> tuple[Any, Client]:
     folder.mkdir()
     server = multiprocessing.get_context("spawn").Process(target=serve, args=(folder, cores), daemon=True)
     server.start()
-    while not (folder / "ready").exists():
-        time.sleep(0.001)
-    return server, Client(folder)
+    until((folder / "ready").exists)
+    return server, Client(str(folder))
 
 
 def job(tasks: int, chained: bool = False) -> Job:

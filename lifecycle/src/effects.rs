@@ -20,6 +20,9 @@ pub struct Effects {
     pub touched: Vec<JobId>,
     /// For the log, such as which executors have gone, and how.
     pub warnings: Vec<String>,
+    /// How long each gang, and each blocking stage's first task, had been ready when it was placed.
+    pub gang_waits: Vec<std::time::Duration>,
+    pub stage_waits: Vec<std::time::Duration>,
 }
 
 /// An edit to what a restarted scheduler starts from.

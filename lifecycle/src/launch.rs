@@ -35,6 +35,10 @@ impl Cluster {
         // Without `rerun`, a task that was lost while it only waited would fail the job.
         let more =
             if plan.rerun && plan.max_parallel.is_none() { self.admission.prefetch(work, within) } else { 0 };
+        let job = &self.jobs[&work.job];
+        if job[stage].started() == 0 {
+            self.effects.stage_waits.extend(job.ready_at(stage).map(|ready| self.now - ready));
+        }
         self.note_started(work.job);
         self.send_inputs(executor, work.job, stage);
         let order = if more == 0 {

@@ -239,6 +239,10 @@ impl Cluster {
         self.now
     }
 
+    pub fn admission(&self) -> &Admission {
+        &self.admission
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -81,7 +81,7 @@ impl Cluster {
         waits
     }
 
-    fn why_region(&self, job: &Job, leader: StageId) -> Option<Reason> {
+    pub fn why_region(&self, job: &Job, leader: StageId) -> Option<Reason> {
         let region = job.region(leader);
         if let Some(explanation) = self.admission.why(work(job.id, leader)) {
             return Some(self.queued(job, leader, explanation));

@@ -28,7 +28,7 @@ pub fn open(bucket: &str) -> io::Result<Arc<dyn Store>> {
     if let Some(store) = open.get(bucket) {
         return Ok(store.clone());
     }
-    gangway_proto::transport::choose_ciphers();
+    gangway_proto::transport::install_ciphers();
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(3), ..BackoffConfig::default() };
     let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: PATIENCE };
     let store: Arc<dyn Store> = if bucket.starts_with("gs:") {

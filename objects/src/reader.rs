@@ -49,8 +49,10 @@ impl Reader {
         let range =
             Some(self.next..size.min(self.next + self.range_bytes)).filter(|range| !range.is_empty())?;
         (self.next, self.range_bytes) = (range.end, LARGEST_RANGE.min(4 * self.range_bytes));
+        // Some stores compare the tag with that of the latest version, whichever is asked for.
+        let if_match = e_tag.filter(|_| id.is_none());
         let options =
-            GetOptions { range: Some(range.into()), if_match: e_tag, version: id, ..GetOptions::default() };
+            GetOptions { range: Some(range.into()), if_match, version: id, ..GetOptions::default() };
         Some(AbortOnDropHandle::new(TRANSFERS.spawn(async move { place.get(options).await })))
     }
 }

@@ -24,6 +24,12 @@ pub enum AccessError {
 }
 
 impl Access {
+    /// Opens the dashboard and the metrics, and nothing else. It follows from the client token, and changes with it.
+    pub fn view_token(&self) -> String {
+        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, self.token.as_bytes());
+        hex::encode(ring::hmac::sign(&key, b"view"))
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = &str> {
         self.address.split(',').map(str::trim)
     }

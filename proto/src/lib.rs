@@ -1,8 +1,8 @@
 //! Gangway's gRPC services, and the access files and TLS set-up that reach them.
 
 pub mod access;
+pub mod dial;
 mod json;
-mod leader;
 pub mod session;
 pub mod time;
 pub mod transport;

@@ -5,26 +5,30 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use gangway_common::ExecutorId;
+use hyper_util::rt::TokioIo;
 use rustls::crypto::CryptoProvider;
-use rustls::{CipherSuite, ClientConfig, ConfigBuilder, NamedGroup, WantsVerifier};
 use subtle::ConstantTimeEq;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
+use tonic::transport::{Channel, Endpoint, Identity, Server, ServerTlsConfig, Uri};
 use tonic::{Request, Status};
 
 use crate::access::Access;
+use crate::dial::Dialler;
 
 /// The name in the scheduler's certificate, whatever address it is reached at.
 pub const SCHEDULER_NAME: &str = "scheduler.gangway.internal";
 /// The largest message that either end accepts from a peer that has shown its token.
 pub const MESSAGE_BYTES: usize = 256 << 20;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(10);
+/// Together they notice a frozen leader by the time that its lease runs out.
+const LEADER_KEEPALIVE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(1500));
 const STREAM_WINDOW: u32 = 1 << 20;
 /// As large as it can be, so that stalled streams cannot hold up others on their connection.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
@@ -40,61 +44,41 @@ pub fn executor_name(id: ExecutorId) -> String {
 /// Prepares a connection to the holder of a certificate for `name`. It dials when first used, and again
 /// after it breaks. A list of addresses is searched for the scheduler that leads.
 pub fn connect(access: &Access, address: &str, name: &str) -> Result<Connection, String> {
-    choose_ciphers();
-    let endpoint = |uri: String| {
-        let endpoint = Endpoint::from_shared(uri)
-            .map_err(|_| format!("`{address}` is not an address of the form HOST:PORT"))?;
-        Ok::<_, String>(
-            endpoint
-                .initial_stream_window_size(STREAM_WINDOW)
-                .initial_connection_window_size(CONNECTION_WINDOW)
-                .max_frame_size(FRAME_BYTES),
-        )
+    let access = Access { address: address.into(), ..access.clone() };
+    let has_port = |address: &str| {
+        address.parse::<Uri>().is_ok_and(|uri| uri.port().is_some() && uri.scheme().is_none())
     };
-    let bad_ca = |error: &(dyn Error + 'static)| {
-        format!("the access file's `ca` is not a certificate: {}", root_cause(error))
-    };
-    let channel = if address.contains(',') {
-        let access = Access { address: address.into(), ..access.clone() };
-        crate::leader::channel(&access, endpoint(format!("http://{name}"))?)
-            .map_err(|error| bad_ca(&*error))?
-    } else {
-        let tls = ClientTlsConfig::new()
-            .ca_certificate(Certificate::from_pem(&access.ca))
-            .domain_name(name)
-            .timeout(CONNECT_TIMEOUT);
-        endpoint(format!("https://{address}"))?
-            .tls_config(tls)
-            .map_err(|error| bad_ca(&error))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE)
-            .connect_lazy()
-    };
+    if let Some(unfit) = access.addresses().find(|address| !has_port(address)) {
+        return Err(format!("`{unfit}` is not an address of the form HOST:PORT"));
+    }
+    let dialler = Dialler::new(&access, name, &[b"h2"])
+        .map_err(|error| format!("the access file's `ca` is not a certificate: {}", root_cause(&*error)))?;
+    let (ping, pong) = if address.contains(',') { LEADER_KEEPALIVE } else { (KEEPALIVE, KEEPALIVE) };
+    // The dialler adds TLS, so tonic must not.
+    let channel = Endpoint::from_static("http://gangway")
+        .http2_keep_alive_interval(ping)
+        .keep_alive_timeout(pong)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_BYTES)
+        .connect_with_connector_lazy(tower::service_fn(move |_| dialler.clone().open().map_ok(TokioIo::new)));
     let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", access.token))
         .map_err(|_| "the access file's `token` has characters that no token has")?;
     value.set_sensitive(true);
     Ok(InterceptedService::new(channel, Bearer(value)))
 }
 
-/// To be called before any TLS is set up.
 #[allow(deprecated, reason = "ring lacks post-quantum ciphers, but builds with no system package")]
-pub fn choose_ciphers() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // The order that browsers have. P-384 would add two milliseconds to every command.
-    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
-    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
-    _ = provider.clone().install_default();
-    Arc::new(provider)
+pub fn ciphers() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
-/// For a TLS client that tonic does not make.
-pub fn tls_client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
-    ClientConfig::builder_with_provider(choose_ciphers()).with_safe_default_protocol_versions()
+/// To be called before a library sets up TLS to another system.
+pub fn install_ciphers() {
+    _ = ciphers().install_default();
 }
 
 pub fn server(certificate_pem: &str, key_pem: &str) -> Result<Server, tonic::transport::Error> {
-    choose_ciphers();
     let tls = ServerTlsConfig::new()
         .identity(Identity::from_pem(certificate_pem, key_pem))
         .timeout(CONNECT_TIMEOUT);

@@ -37,6 +37,7 @@ impl Batch {
 /// All batches up to `number` are durable.
 pub struct Committed {
     pub number: u64,
+    pub took: Duration,
     pub reports: Vec<(ExecutorId, u64)>,
 }
 
@@ -83,7 +84,7 @@ fn commit_group(
     journal: &mut Journal,
     writer: &mut Option<SegmentWriter>,
 ) -> anyhow::Result<Committed> {
-    let deadline = Instant::now() + LONGEST_GROUP;
+    let began = Instant::now();
     let (mut edits, mut unused_segments) = (Edits::default(), Vec::new());
     let mut number = 0;
     let mut next = Some(first);
@@ -99,7 +100,7 @@ fn commit_group(
         edits.reports.extend(batch.reports);
         unused_segments.extend(batch.unused_segments);
         number = batch.number;
-        if Instant::now() < deadline {
+        if began.elapsed() < LONGEST_GROUP {
             next = batches.try_recv().ok();
         }
     }
@@ -112,5 +113,5 @@ fn commit_group(
             tracing::warn!(segment, %error, "cannot delete an output file");
         }
     }
-    Ok(Committed { number, reports })
+    Ok(Committed { number, took: began.elapsed(), reports })
 }

@@ -16,7 +16,9 @@ use tonic::Status;
 
 use crate::commit::Batch;
 use crate::credentials::Credentials;
+use crate::dashboard::Timeline;
 use crate::journal::{self, Entry, Journal};
+use crate::metrics::Metrics;
 use crate::output::{Chunk, Index};
 use crate::postgres::Shared;
 use crate::sessions::{Outlet, SessionId, Sessions};
@@ -29,6 +31,8 @@ pub struct Core {
     pub cluster: Cluster,
     pub output: Index,
     pub sessions: Sessions,
+    pub metrics: Metrics,
+    pub timeline: Timeline,
     /// What has changed and has not yet been handed to the committer.
     pub batch: Batch,
     /// Whether the queued messages must wait for `batch` to be committed.
@@ -110,6 +114,8 @@ impl Core {
             cluster,
             output,
             sessions: Sessions::default(),
+            metrics: Metrics::default(),
+            timeline: Timeline::default(),
             batch: Batch::default(),
             commit_first: false,
             launches_changed: watch::Sender::default(),
@@ -213,6 +219,7 @@ impl Core {
     /// Moves the cluster's effects into the batch and the sessions' queues.
     pub fn collect_effects(&mut self) {
         let effects = self.cluster.take_effects();
+        self.metrics.count(&self.cluster, &effects);
         effects.touched.into_iter().for_each(|job| self.notify(job));
         for (executor, order) in effects.orders {
             self.sessions.queue(executor, Down::Order(order));

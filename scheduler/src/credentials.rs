@@ -17,6 +17,7 @@ use crate::pools::{Bootstrap, Program};
 pub const CLIENT_ACCESS: &str = "client.access";
 pub const EXECUTOR_ACCESS: &str = "executor.access";
 pub const JOIN_SCRIPT: &str = "join.sh";
+const VIEW_TOKEN: &str = "view.token";
 const CA_CERTIFICATE: &str = "ca.pem";
 const CA_KEY: &str = "ca.key";
 
@@ -87,11 +88,14 @@ impl Credentials {
         })
     }
 
-    /// Brings the access files up to date, and the script by which a host with no Gangway joins.
-    pub fn write_files(&self, dir: &Path, address: &str, join_script: bool) -> anyhow::Result<()> {
+    /// Brings the access files up to date. A `lasting` cluster also gets the join script and the view token.
+    pub fn write_files(&self, dir: &Path, address: &str, lasting: bool) -> anyhow::Result<()> {
         let [client, executor] =
             [&self.client, &self.executor].map(|own| Access { address: address.into(), ..own.clone() });
         write_private(&dir.join(CA_CERTIFICATE), &client.ca)?;
+        if lasting {
+            write_private(&dir.join(VIEW_TOKEN), &client.view_token())?;
+        }
         for (name, access) in [(EXECUTOR_ACCESS, &executor), (CLIENT_ACCESS, &client)] {
             write_private(&dir.join(name), &(serde_json::to_string_pretty(access)? + "\n"))?;
         }
@@ -102,7 +106,7 @@ impl Credentials {
             flags: Vec::new(),
             pooled: false,
         };
-        if join_script { write_private(&dir.join(JOIN_SCRIPT), &bootstrap.script(None)) } else { Ok(()) }
+        if lasting { write_private(&dir.join(JOIN_SCRIPT), &bootstrap.script(None)) } else { Ok(()) }
     }
 
     /// The executor has no say in the name, so it cannot pass for the scheduler or for a peer.

@@ -195,7 +195,9 @@ impl Epoch {
             }
             self.core.cluster.set_time(clock.now());
             let replies: Vec<_> = batch.drain(..).filter_map(|event| event(Ok(&mut self.core))).collect();
+            let began = Instant::now();
             self.core.cluster.revive_offers();
+            self.core.metrics.scheduling.observe(began.elapsed().as_secs_f64());
             self.core.collect_effects();
             self.commit(replies);
             self.release();
@@ -239,6 +241,7 @@ impl Epoch {
 
     fn acknowledge(&mut self, committed: Committed) {
         self.committed = committed.number;
+        self.core.metrics.commits.observe(committed.took.as_secs_f64());
         self.release();
         for (executor, reports) in committed.reports {
             self.core.sessions.queue(executor, Down::Committed(reports));

@@ -5,8 +5,10 @@ mod commit;
 mod control;
 mod core;
 mod credentials;
+mod dashboard;
 mod driver;
 mod journal;
+mod metrics;
 mod output;
 mod parking;
 mod pools;
@@ -173,6 +175,10 @@ impl Scheduler {
         };
         let uploads = Uploads::new(state_dir.join("uploads"), config.upload_quota, files);
         chores.spawn(uploads.clone().sweep(handle.clone()));
+        if !config.settings.fixed_size {
+            chores.spawn(dashboard::keep_timeline(handle.clone()));
+        }
+        let pages = dashboard::routes(handle.clone(), output.clone(), &credentials.client);
         let clients = RequireToken::of_clients(&credentials.client.token);
         let executors = RequireToken::of_executors(&credentials.executor.token);
         let api = SchedulerServer::new(Api::new(handle.clone(), output, uploads.clone(), &config.pools))
@@ -189,7 +195,10 @@ impl Scheduler {
         let server = transport::server(&credentials.certificate, &credentials.key)?
             .accept_http1(true)
             .add_routes(Routes::from(
-                Routes::default().into_axum_router().merge(pools::archive::routes(executors.clone())),
+                Routes::default()
+                    .into_axum_router()
+                    .merge(pools::archive::routes(executors.clone()))
+                    .merge(pages),
             ))
             .add_service(InterceptedService::new(api, clients.clone()))
             .add_service(InterceptedService::new(health, clients.clone()))

@@ -32,12 +32,14 @@ struct Args {
     pooled: bool,
     #[command(flatten)]
     executor: ExecutorArgs,
+    #[command(flatten)]
+    log: daemon::LogArgs,
 }
 
 fn main() -> ExitCode {
     gangway_executor::keeper::run_if_invoked();
     let args = Args::parse();
-    daemon::log_to_stderr("info");
+    args.log.start("info");
     gangway_cli::block_on(true, async {
         let work_dir = match args.work_dir {
             Some(dir) => dir,

@@ -17,12 +17,14 @@ struct Args {
     store: Option<String>,
     #[command(flatten)]
     scheduler: SchedulerArgs,
+    #[command(flatten)]
+    log: daemon::LogArgs,
 }
 
 fn main() -> ExitCode {
     gangway_executor::keeper::run_if_invoked();
     let args = Args::parse();
-    daemon::log_to_stderr("info");
+    args.log.start("info");
     gangway_cli::block_on(true, async {
         let signals = daemon::signals()?;
         let config = args.scheduler.config(args.state_dir)?;

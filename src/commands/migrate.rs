@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long, value_name = "URL", env = "GANGWAY_STORE", hide_env_values = true)]
     store: String,
     /// A folder in an object store for output and uploads, which otherwise go into the database
-    #[arg(long, value_name = "URI")]
+    #[arg(long, value_name = "URI", env = "GANGWAY_OBJECTS")]
     objects: Option<String>,
 }
 

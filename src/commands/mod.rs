@@ -1,6 +1,7 @@
 //! The `gangway` command, with a file for each of its subcommands.
 
 mod cancel;
+mod dashboard;
 mod drain;
 mod executors;
 mod export;
@@ -17,6 +18,7 @@ mod status;
 mod submit;
 mod taint;
 mod up;
+mod validate;
 mod wait;
 mod why;
 
@@ -24,8 +26,8 @@ use std::process::ExitCode;
 
 use gangway_client::v1;
 
-use crate::block_on;
 use crate::discovery::ClusterArgs;
+use crate::{block_on, print};
 
 /// Runs commands on a cluster: gangs that start together, and blocking work that goes task by task.
 #[derive(clap::Parser)]
@@ -53,11 +55,19 @@ enum Command {
     Pools(pools::Args),
     Drain(drain::Args),
     Taint(taint::Args),
+    Dashboard(dashboard::Args),
+    Validate(validate::Args),
     Up(up::Args),
     Migrate(migrate::Args),
     Simulate(simulate::Args),
     Replay(replay::Args),
     Export(export::Args),
+    /// Print the JSON Schema of job files, for an editor
+    Schema,
+    /// Print a script that completes `gangway` commands in a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Gangway {
@@ -85,6 +95,13 @@ impl Gangway {
                 Command::Drain(args) => args.run(cluster.client()?).await,
                 Command::Taint(args) => args.run(cluster.client()?).await,
                 Command::Up(args) => args.run().await,
+                Command::Dashboard(args) => args.run(&cluster).await,
+                Command::Validate(args) => args.run(),
+                Command::Schema => {
+                    Ok(print::result(gangway_common::job_file::SCHEMA.trim_end())
+                        .map(|()| ExitCode::SUCCESS)?)
+                }
+                Command::Completions { shell } => completions(shell),
                 Command::Migrate(args) => args.run().await,
                 Command::Simulate(args) => args.run(),
                 Command::Replay(args) => args.run(&cluster, hosts_a_cluster).await,
@@ -92,6 +109,13 @@ impl Gangway {
             }
         })
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut <Gangway as clap::CommandFactory>::command(), "gangway", &mut script);
+    print::result(String::from_utf8(script)?)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// A job, and which of its tasks.

@@ -1,3 +1,4 @@
+use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -6,8 +7,9 @@ use gangway_common::units::count;
 use gangway_proto::transport;
 use gangway_scheduler::{EXECUTOR_ACCESS, JOIN_SCRIPT};
 
-use crate::daemon::{self, ExecutorArgs, SchedulerArgs};
+use crate::daemon::{self, ExecutorArgs, LogArgs, SchedulerArgs};
 use crate::private::InProcess;
+use crate::tunnel::Tunnel;
 use crate::{discovery, print};
 
 /// Run a scheduler and a local executor, until Ctrl-C
@@ -20,11 +22,13 @@ pub struct Args {
     scheduler: SchedulerArgs,
     #[command(flatten)]
     executor: ExecutorArgs,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        daemon::log_to_stderr("warn");
+        self.log.start("warn");
         let dir =
             self.state_dir.map_or_else(|| daemon::user_state_dir().map(|dir| dir.join("cluster")), Ok)?;
         let cluster =
@@ -50,8 +54,16 @@ impl Args {
                 script.display()
             )
         };
+        let tunnel = Tunnel::open(gangway_client::Access::load(&cluster.client_access)?, 0).await?;
+        // Its token must not land in a service's log.
+        let link = if std::io::stderr().is_terminal() {
+            tunnel.link()?
+        } else {
+            "`gangway dashboard` prints a link".into()
+        };
+        tokio::spawn(tunnel.run());
         print::note(format_args!(
-            "Gangway is up at {}, with {}.\n\n{this_user}:\n    export GANGWAY_ACCESS={client}\n\n{join}\n",
+            "Gangway is up at {}, with {}.\n\nThe dashboard:\n    {link}\n\n{this_user}:\n    export GANGWAY_ACCESS={client}\n\n{join}\n",
             cluster.address,
             count(cluster.vcores, "vcore")
         ));

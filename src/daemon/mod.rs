@@ -17,12 +17,26 @@ use tracing_subscriber::EnvFilter;
 pub use executor_args::ExecutorArgs;
 pub use scheduler_args::SchedulerArgs;
 
-/// `GANGWAY_LOG` takes the place of `level`, with tracing's filter syntax.
-pub fn log_to_stderr(level: &str) {
-    let filter = EnvFilter::try_from_env("GANGWAY_LOG").unwrap_or_else(|_| EnvFilter::new(level));
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    log.with_ansi(colour).with_target(false).log_internal_errors(false).init();
+#[derive(clap::Args, Default)]
+pub struct LogArgs {
+    /// Log one JSON object for each line
+    #[arg(long, env = "GANGWAY_LOG_JSON", value_parser = clap::builder::FalseyValueParser::new())]
+    log_json: bool,
+}
+
+impl LogArgs {
+    /// Logs to stderr. `GANGWAY_LOG` takes the place of `level`, with tracing's filter syntax.
+    pub fn start(&self, level: &str) {
+        let filter = EnvFilter::try_from_env("GANGWAY_LOG").unwrap_or_else(|_| EnvFilter::new(level));
+        let colour = std::io::stderr().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
+        if self.log_json { log.json().flatten_event(true).init() } else { log.with_ansi(colour).init() }
+    }
 }
 
 pub fn objects(uri: Option<String>) -> anyhow::Result<Option<Place>> {

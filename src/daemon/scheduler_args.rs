@@ -34,7 +34,7 @@ pub struct SchedulerArgs {
     #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_size)]
     pub upload_quota: u64,
     /// A folder in an object store, for shuffle files that no executor can take, and with --store for output and uploads
-    #[arg(long, value_name = "URI")]
+    #[arg(long, value_name = "URI", env = "GANGWAY_OBJECTS")]
     objects: Option<String>,
 }
 

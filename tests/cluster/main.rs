@@ -4,6 +4,7 @@ mod access;
 mod admission;
 mod artifacts;
 mod cli;
+mod conventions;
 mod examples;
 mod exchange;
 mod failures;

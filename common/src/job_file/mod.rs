@@ -23,6 +23,9 @@ use self::stage::Written;
 use crate::plan::{Each, Mode, Plan, STDIN, Stage, is_uri};
 use crate::{StageId, limits};
 
+/// The JSON Schema of job files. A test keeps its fields in step with the parser's.
+pub const SCHEMA: &str = include_str!("schema.json");
+
 /// A job file with what its submitter knows about it.
 #[derive(Clone, Debug, Default)]
 pub struct JobFile<'a> {

@@ -253,3 +253,31 @@ fn plain(message: &str) -> String {
         .map_or(message, |(_, advice)| advice)
         .to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn fields_of<T: serde::de::DeserializeOwned>() -> BTreeSet<String> {
+        let error = serde_json::from_str::<T>(r#"{"?": 0}"#).err().unwrap().to_string();
+        error.split('`').skip(3).step_by(2).map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn the_schema_has_just_the_fields_that_are_parsed() {
+        let schema: serde_json::Value = serde_json::from_str(crate::job_file::SCHEMA).unwrap();
+        for (place, parsed) in [
+            ("/definitions/stage", fields_of::<Stage>()),
+            ("/definitions/source", fields_of::<Source>()),
+            ("/definitions/after", fields_of::<After>()),
+            ("/definitions/artifact", fields_of::<Artifact>()),
+            ("/definitions/affinity", fields_of::<Affinity>()),
+            ("", fields_of::<Job>()),
+        ] {
+            let listed = schema.pointer(place).unwrap()["properties"].as_object().unwrap().keys().cloned();
+            assert_eq!(listed.collect::<BTreeSet<_>>(), parsed, "{place}");
+        }
+    }
+}

@@ -170,7 +170,7 @@ async fn open_file(url: &Url) -> io::Result<Body> {
 }
 
 fn http_client() -> reqwest::Result<reqwest::Client> {
-    transport::choose_ciphers();
+    transport::install_ciphers();
     let agent = concat!("gangway/", env!("CARGO_PKG_VERSION"));
     let builder =
         || reqwest::Client::builder().user_agent(agent).connect_timeout(SILENCE / 4).read_timeout(SILENCE);

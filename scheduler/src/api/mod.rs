@@ -3,12 +3,12 @@
 mod chunks;
 mod executors;
 mod paging;
-mod pools;
+pub mod pools;
 mod shortfall;
 mod submit;
-mod tasks;
-mod views;
-mod why;
+pub mod tasks;
+pub mod views;
+pub mod why;
 
 use futures::stream::BoxStream;
 use gangway_common::JobId;
@@ -58,7 +58,7 @@ impl Api {
     }
 }
 
-fn job_id(id: &str) -> Result<JobId, Status> {
+pub fn job_id(id: &str) -> Result<JobId, Status> {
     let not_an_id = |_| {
         Status::not_found(format!(
             "there is no job {id:.40}: jobs go by the numbers that `gangway jobs` lists"
@@ -67,7 +67,7 @@ fn job_id(id: &str) -> Result<JobId, Status> {
     id.parse().map(JobId).map_err(not_an_id)
 }
 
-fn find(core: &Core, id: JobId) -> Result<&Job, Status> {
+pub fn find(core: &Core, id: JobId) -> Result<&Job, Status> {
     core.cluster.job(id).ok_or_else(|| match id {
         JobId(1..) if id <= core.cluster.last_job() => {
             Status::not_found(format!("job {id} is no longer kept"))

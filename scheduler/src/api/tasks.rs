@@ -76,7 +76,7 @@ pub fn list(handle: &Handle, filter: v1::TaskFilter) -> Result<Answers<v1::TaskL
     }))
 }
 
-fn view(cluster: &Cluster, job: &Job, id: TaskId) -> v1::Task {
+pub fn view(cluster: &Cluster, job: &Job, id: TaskId) -> v1::Task {
     let (task, note) = (job[id.stage].task(id.index), job[id.stage].notes.get(&id.index));
     let usage = Some(task.usage).filter(|usage| usage.peak_memory_kib > 0);
     let pause = |span: &std::ops::Range<_>| v1::Pause {

@@ -35,14 +35,7 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
     v1::Job {
         id: job.id.to_string(),
         name: job.plan.name.clone(),
-        state: match job.state() {
-            JobState::Queued => v1::JobState::Queued,
-            JobState::Running => v1::JobState::Running,
-            JobState::Succeeded => v1::JobState::Succeeded,
-            JobState::Failed => v1::JobState::Failed,
-            JobState::Cancelled => v1::JobState::Cancelled,
-        }
-        .into(),
+        state: job_state(job).into(),
         mode: match job.plan.mode {
             Mode::Blocking => v1::Mode::Blocking,
             Mode::Pipelined => v1::Mode::Pipelined,
@@ -61,6 +54,16 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
     }
 }
 
+pub fn job_state(job: &Job) -> v1::JobState {
+    match job.state() {
+        JobState::Queued => v1::JobState::Queued,
+        JobState::Running => v1::JobState::Running,
+        JobState::Succeeded => v1::JobState::Succeeded,
+        JobState::Failed => v1::JobState::Failed,
+        JobState::Cancelled => v1::JobState::Cancelled,
+    }
+}
+
 /// To the microsecond, which is what the kernel counts.
 pub fn seconds(exact: f64) -> f64 {
     (exact * 1e6).round() / 1e6
@@ -71,19 +74,22 @@ pub fn holder(cluster: &Cluster, job: JobId, vcores: u32) -> v1::Holder {
     v1::Holder { job: job.to_string(), name, vcores }
 }
 
+pub fn executor_state(cluster: &Cluster, id: ExecutorId) -> v1::ExecutorState {
+    match cluster.executor_state(id) {
+        ExecutorState::Avoided => v1::ExecutorState::Avoided,
+        ExecutorState::Ready => v1::ExecutorState::Ready,
+        ExecutorState::Draining => v1::ExecutorState::Draining,
+        ExecutorState::Drained => v1::ExecutorState::Drained,
+        ExecutorState::Disconnected => v1::ExecutorState::Disconnected,
+    }
+}
+
 pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
     let (registration, usage) = (cluster.registration(id), cluster.executor_usage(id));
     let reserved_for = usage.reserved.map(|(gang, vcores)| holder(cluster, gang.job, vcores));
     v1::Executor {
         name: registration.name.clone(),
-        state: match cluster.executor_state(id) {
-            ExecutorState::Avoided => v1::ExecutorState::Avoided,
-            ExecutorState::Ready => v1::ExecutorState::Ready,
-            ExecutorState::Draining => v1::ExecutorState::Draining,
-            ExecutorState::Drained => v1::ExecutorState::Drained,
-            ExecutorState::Disconnected => v1::ExecutorState::Disconnected,
-        }
-        .into(),
+        state: executor_state(cluster, id).into(),
         address: registration.address.clone(),
         vcores: registration.capacity.vcores,
         used_vcores: usage.used.vcores,

@@ -23,6 +23,12 @@ pub fn explain(cluster: &Cluster, job: &Job) -> v1::Explanation {
     v1::Explanation { job: Some(views::job(cluster, job)), waits: waits.collect() }
 }
 
+/// Why one region waits, in words.
+pub fn summary(cluster: &Cluster, job: &Job, leader: StageId) -> Option<String> {
+    let waiting = Waiting { stages: Vec::new(), reason: cluster.why_region(job, leader)? };
+    Some(Words { cluster, job }.wait(waiting).summary)
+}
+
 /// "stage `a`", or "stages `a`, `b`".
 pub fn name_stages(names: &[String]) -> String {
     let list = list(names.iter().map(|name| format!("`{name}`")));

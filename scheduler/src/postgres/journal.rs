@@ -139,6 +139,9 @@ impl Store for Shared {
             );
             Ok(())
         };
-        wait(&self.term, commit).inspect_err(|_| self.term.over.cancel())
+        wait(&self.term, commit).inspect_err(|error| {
+            tracing::error!("cannot commit: {error:#}");
+            self.term.over.cancel();
+        })
     }
 }

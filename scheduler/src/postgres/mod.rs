@@ -103,10 +103,12 @@ impl Database {
 }
 
 fn tls(mode: SslMode, root_file: Option<&str>) -> anyhow::Result<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(transport::ciphers().into())
+        .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
     match root_file {
         None if mode != SslMode::Disable => {
-            return Ok(transport::tls_client()?.with_platform_verifier()?.with_no_client_auth());
+            return Ok(builder.with_platform_verifier()?.with_no_client_auth());
         }
         None => {}
         Some(file) => {
@@ -115,5 +117,5 @@ fn tls(mode: SslMode, root_file: Option<&str>) -> anyhow::Result<ClientConfig> {
             roots.add_parsable_certificates(certificates.flatten());
         }
     }
-    Ok(transport::tls_client()?.with_root_certificates(roots).with_no_client_auth())
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

@@ -112,6 +112,8 @@ pub async fn lead_or_stand_by(
             Ok(()) => tracing::warn!("no longer leading: the lease or the connection to PostgreSQL was lost"),
         }
         ended = term.number;
+        // Another scheduler may do better.
+        tokio::time::sleep(CAMPAIGNS).await;
     }
 }
 
@@ -142,7 +144,7 @@ async fn secrets(link: &mut Link) -> anyhow::Result<Secrets> {
             Err(error) if !is_refusal(&error) => link.warn(&error),
             secrets => return secrets.context("cannot use PostgreSQL"),
         }
-        tokio::time::sleep(CAMPAIGNS).await;
+        tokio::time::sleep(ROLL_CALLS).await;
     }
 }
 

@@ -15,3 +15,11 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
 {{- toJson (dict "pool" $pools) }}
 {{- end }}
+
+{{- define "gangway.address" -}}
+{{- if .Values.store.secret -}}
+$(POD).{{ .Release.Name }}.{{ .Release.Namespace }}.svc:7480
+{{- else -}}
+{{ .Release.Name }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
+{{- end }}
+{{- end }}

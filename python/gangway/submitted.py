@@ -1,0 +1,80 @@
+"""A job that the scheduler has."""
+
+from collections.abc import Iterator
+
+from gangway.connection import Connection
+from gangway.errors import JobFailed
+from gangway.v1 import scheduler_pb2 as v1
+
+
+class Submitted:
+    def __init__(self, connection: Connection, id: str) -> None:
+        self._connection, self._ref, self.id = connection, v1.JobRef(id=id), id
+
+    def __repr__(self) -> str:
+        return f"<gangway job {self.id}>"
+
+    def status(self) -> v1.Job:
+        return self._connection.call("GetJob", self._ref, v1.Job)
+
+    def watch(self, timeout: float | None = None) -> Iterator[v1.Job]:
+        """The job now and as it changes, up to its end."""
+        return self._connection.follow("WatchJob", self._ref, v1.Job, timeout)
+
+    def wait(self, timeout: float | None = None, *, check: bool = True) -> v1.Job:
+        """Raises `JobFailed` unless it succeeds or `check` is off. After a `TimeoutError` the job goes on."""
+        status = v1.Job()
+        for status in self.watch(timeout):  # noqa: B007
+            pass
+        if check and status.state != v1.JOB_STATE_SUCCEEDED:
+            raise JobFailed(status)
+        return status
+
+    def output(self, *, live: bool = False, check: bool = True) -> Iterator[bytes]:
+        """Each task's stdout once, in task order, or with `live` as it comes from every attempt.
+
+        At its end it raises `JobFailed` as `wait` does, so that part of a result cannot pass for all of it.
+        """
+        yield from (chunk.data for chunk in self._chunks("ReadOutput", v1.ReadOutputRequest(job=self.id, live=live)))
+        self.wait(check=check)
+
+    def read_text(self) -> str:
+        """All the output, as UTF-8."""
+        return b"".join(self.output()).decode()
+
+    def logs(
+        self,
+        *,
+        follow: bool = False,
+        stage: str | None = None,
+        task: int | None = None,
+        item: str | None = None,
+        failed: bool = False,
+    ) -> Iterator[v1.Chunk]:
+        """Pieces of tasks' stderr, each with its stage and task."""
+        which = v1.TaskFilter(job=self.id, stage=stage, task=task, item=item, failed=failed)
+        return self._chunks("ReadLogs", v1.ReadLogsRequest(filter=which, follow=follow))
+
+    def tasks(self, *, stage: str | None = None, failed: bool = False) -> list[v1.Task]:
+        """Those that have been started."""
+        pages = self._connection.follow("ListTasks", v1.TaskFilter(job=self.id, stage=stage, failed=failed), v1.TaskList)
+        # A listing that broke off begins again.
+        return list({(task.stage, task.task): task for page in pages for task in page.tasks}.values())
+
+    def why(self) -> list[v1.Wait]:
+        """Why each part is not running. Each has a `summary` and `advice`, in words."""
+        return list(self._connection.call("ExplainJob", self._ref, v1.Explanation).waits)
+
+    def cancel(self) -> None:
+        """Returns at once. The job is cancelled when its last process has gone."""
+        self._connection.call("CancelJob", self._ref, v1.Job)
+
+    def retry(self) -> None:
+        """Keeps what succeeded, and runs the rest again."""
+        self._connection.call("RetryJob", v1.RetryJobRequest(id=self.id), v1.Job)
+
+    def _chunks(self, method: str, request: v1.ReadOutputRequest | v1.ReadLogsRequest) -> Iterator[v1.Chunk]:
+        for page in self._connection.follow(method, request, v1.ChunkList):
+            for chunk in page.chunks:
+                request.skip_bytes += len(chunk.data)
+                yield chunk

@@ -1,0 +1,55 @@
+"""Sends local files and folders to the scheduler, for the jobs that name them."""
+
+import hashlib
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from gangway.connection import Connection
+from gangway.v1 import scheduler_pb2 as v1
+
+PART_BYTES = 1 << 20
+
+
+def upload(connection: Connection, name: str, base: Path) -> v1.Upload:
+    path = base / name
+    with _pack(path) if path.is_dir() else path.open("rb") as file:
+        digest = hashlib.sha256()
+        for block in _blocks(file):
+            digest.update(block)
+        sha256 = digest.hexdigest()
+
+        def parts() -> Iterator[v1.UploadPart]:
+            yield v1.UploadPart(sha256=sha256)
+            yield from (v1.UploadPart(data=block) for block in _blocks(file))
+
+        if not connection.call("FindUpload", v1.UploadRef(sha256=sha256), v1.UploadFound).found:
+            connection.call("PutUpload", parts, v1.UploadRef)
+    return v1.Upload(path=name, sha256=sha256, folder=path.is_dir())
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    """With a position of its own, since gRPC may still be reading for a call that broke."""
+    offset = 0
+    while block := os.pread(file.fileno(), PART_BYTES, offset):
+        offset += len(block)
+        yield block
+
+
+def _pack(folder: Path) -> IO[bytes]:
+    """Leaves out hidden files. The same contents give the same bytes, so an unchanged folder is not sent again."""
+
+    def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        entry.mtime, entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, 0, "", ""
+        name = Path(entry.name).name
+        return None if name.startswith(".") or name == "__pycache__" else entry
+
+    file = tempfile.TemporaryFile()
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        for child in sorted(folder.iterdir()):
+            archive.add(child, child.name, filter=plain)
+    file.flush()
+    return file

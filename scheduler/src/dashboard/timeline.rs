@@ -1,0 +1,57 @@
+//! What the cluster's vcores have been doing in the last minutes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use gangway_common::ExecutorId;
+use gangway_lifecycle::Cluster;
+use serde::Serialize;
+
+use crate::core::Core;
+use crate::driver::Handle;
+
+const STEP: Duration = Duration::from_millis(500);
+const SAMPLES: usize = 600;
+
+/// Counts in the order of [`Vcores::NAMES`].
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Vcores(pub [u64; 7]);
+
+impl Vcores {
+    pub const NAMES: [&str; 7] = ["gang", "blocking", "draining", "lent", "held_idle", "idle", "paused"];
+
+    pub fn of(cluster: &Cluster, id: ExecutorId) -> Vcores {
+        let gangway_admission::Vcores { gangs, tasks, draining, lent, held, idle, paused } =
+            cluster.admission().vcores(id);
+        Vcores([gangs, tasks, draining, lent, held, idle, paused].map(u64::from))
+    }
+
+    pub fn of_cluster(cluster: &Cluster) -> Vcores {
+        let add = |sum: Vcores, one: Vcores| Vcores(std::array::from_fn(|state| sum.0[state] + one.0[state]));
+        cluster.executors().map(|id| Vcores::of(cluster, id)).fold(Vcores::default(), add)
+    }
+}
+
+/// Oldest first: the time in seconds, the vcores, and how many gangs waited.
+#[derive(Clone, Default, Serialize)]
+pub struct Timeline(VecDeque<(f64, Vcores, u64)>);
+
+pub fn seconds(time: gangway_common::Time) -> f64 {
+    (time - gangway_common::Time::ZERO).as_secs_f64()
+}
+
+pub async fn keep_timeline(handle: Handle) {
+    let sample = |Core { cluster, timeline, .. }: &mut Core| {
+        if timeline.0.len() == SAMPLES {
+            timeline.0.pop_front();
+        }
+        timeline.0.push_back((
+            seconds(cluster.now()),
+            Vcores::of_cluster(cluster),
+            cluster.admission().waiting_gang_count(),
+        ));
+    };
+    while handle.tell(sample).await.is_ok() {
+        tokio::time::sleep(STEP).await;
+    }
+}

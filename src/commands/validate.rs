@@ -1,0 +1,101 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use gangway_common::job_file::{JobFile, Overrides, Upload};
+use gangway_common::plan::{Mode, Plan, Region, STDIN, regions, slots};
+use gangway_common::units::count;
+use gangway_common::{Amounts, Digest, Hashing};
+use serde::Serialize;
+
+use crate::job_args::read_job_file;
+use crate::print;
+
+/// Check a job file with no cluster, and show its regions and what each needs
+#[derive(clap::Args)]
+pub struct Args {
+    /// A job file in YAML or JSON, or - for stdin
+    file: PathBuf,
+    /// As it would run in this mode
+    #[arg(long, value_parser = ["pipelined", "blocking"])]
+    mode: Option<String>,
+    /// Print a JSON array of the regions
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    stages: Vec<String>,
+    gang: bool,
+    /// `None` until the items of `each` have been found.
+    tasks: Option<u64>,
+    /// To start: all of a gang, or one blocking task.
+    needs: Amounts,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (text, source) = (read_job_file(&self.file)?, self.file.to_string_lossy());
+        let mode = self.mode.map(|mode| if mode == "pipelined" { Mode::Pipelined } else { Mode::Blocking });
+        let mut file = JobFile {
+            text: &text,
+            source: &source,
+            overrides: Overrides { mode, ..Overrides::default() },
+            ..JobFile::default()
+        };
+        for name in file.local_paths()? {
+            let path = self.file.parent().unwrap_or(Path::new("")).join(&name);
+            let upload =
+                examine(&name, &path).with_context(|| format!("{source}: cannot read {}", path.display()))?;
+            file.uploads.insert(name, upload);
+        }
+        let plan = file.compile()?;
+        let summaries: Vec<_> = regions(&plan).iter().map(|region| summarize(&plan, region)).collect();
+        if self.json {
+            return print::json(&summaries);
+        }
+        print::result(format!(
+            "{} is valid, with {}.\n",
+            plan.name,
+            count(summaries.len() as u64, "region")
+        ))?;
+        let row = |Summary { stages, gang, tasks, needs }| {
+            let (admitted, each) = if gang { ("as a gang", "") } else { ("task by task", " for each") };
+            [
+                stages.join(", "),
+                admitted.into(),
+                tasks.map_or("?".into(), |tasks| tasks.to_string()),
+                format!("{needs}{each}"),
+            ]
+        };
+        print::table(["STAGES", "ADMITTED", "TASKS", "NEEDS"], summaries.into_iter().map(row))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A file is hashed, so that its `sha256` is checked too.
+fn examine(name: &str, path: &Path) -> std::io::Result<Upload> {
+    let mut hashing = Hashing::new(std::io::sink());
+    if name != STDIN && path.metadata()?.is_file() {
+        std::io::copy(&mut std::fs::File::open(path)?, &mut hashing)?;
+    }
+    let digest: Digest = hashing.finish().1;
+    Ok(Upload { digest, folder: path.is_dir() })
+}
+
+fn summarize(plan: &Plan, Region { stages, gang }: &Region) -> Summary {
+    let mut needs = if *gang { Amounts::default() } else { plan[stages[0]].resources.clone() };
+    if *gang {
+        slots(plan, stages).iter().for_each(|group| needs.add(&group.each, group.tasks.len() as u32));
+    }
+    Summary {
+        stages: stages.iter().map(|&stage| plan[stage].name.clone()).collect(),
+        gang: *gang,
+        tasks: stages
+            .iter()
+            .map(|&stage| (!plan.has_open_count(stage)).then_some(u64::from(plan[stage].tasks)))
+            .sum(),
+        needs,
+    }
+}
