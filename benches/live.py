@@ -75,6 +75,33 @@ def executors() -> str:
     return tenfold("connections that run 500 tasks each", 200, measure)
 
 
+def postgres() -> str:
+    """BENCH_STORE is the URL of an empty database."""
+    rates = []
+    for flags in [[], ["--store", os.environ["BENCH_STORE"]]]:
+        with cluster([], *flags) as live:
+            submissions = live.load("submit", 64, 300)
+            live.add_idlers(8, 8)
+            tasks = 1_000_000 / median(partial(live.gangway, "run", "-n", "1000000", "--", "true"), 3)
+            rates.append(f"{tasks:,.0f} tasks/s, {submissions:,.0f} submissions/s")
+    return f"embedded {rates[0]}; PostgreSQL {rates[1]}"
+
+
+def python() -> str:
+    """It needs the client: pip install ./python"""
+    import gangway
+
+    with cluster([2]) as live, gangway.connect(live.access) as client:
+        results = []
+        for name, command, runs in [("one task", ["/bin/true"], 101), ("190 MB of output", ["seq", "22000000"], 3)]:
+            job = gangway.Job().stage("a", command)
+            cli = [str(BINARIES / "gangway"), "--access", str(live.access), "run", "--", *command]
+            ours = median(lambda: sum(map(len, client.submit(job).output())), runs)  # noqa: B023
+            theirs = median(partial(subprocess.run, cli, stdout=subprocess.DEVNULL, check=True), runs)
+            results.append(f"{name}: {1000 * ours:.1f} ms, and {1000 * theirs:.1f} ms through the command")
+        return "; ".join(results)
+
+
 def stages() -> str:
     def measure(count: int) -> tuple[float, float]:
         chain = [{"name": f"s{step}", "run": ["true"], "after": [f"s{step - 1}"][:step]} for step in range(count)]
@@ -210,9 +237,9 @@ def main() -> None:
         artifacts,
         simulate,
     ]
-    known = {measure.__name__: measure for measure in [*quick, soak]}
+    known = {measure.__name__: measure for measure in [*quick, postgres, python, soak]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurements", nargs="*", help=f"any of {', '.join(known)}; by default all but the last")
+    parser.add_argument("measurements", nargs="*", help=f"any of {', '.join(known)}; by default all but the last three")
     for name in parser.parse_args().measurements or [measure.__name__ for measure in quick]:
         if name not in known:
             parser.error(f"unknown measurement {name}")

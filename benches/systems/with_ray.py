@@ -33,7 +33,7 @@ def gang() -> float:
     return took
 
 
-record("cold", 1000 * timed(lambda: (start(2), ray.get(task.remote()))))
+record("cold", 1000 * (timed(lambda: start(2)) + timed(lambda: ray.get(task.remote()))))
 record("rate", 3000 / median(lambda: ray.get([task.remote() for _ in range(3000)]), 3))
 record("api", 1000 * median(lambda: ray.get(task.remote()), 31, PAUSE))
 record("api_busy", 1000 * median(lambda: ray.get(task.remote()), 301))

@@ -27,7 +27,7 @@ BREAKS = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED}
 
 class Connection:
     def __init__(self, access: Access) -> None:
-        self._address, self._metadata = access.address, [("authorization", f"Bearer {access.token}")]
+        self._address, self._metadata = access.address, (("authorization", f"Bearer {access.token}"),)
         addresses = access.address.split(",")
         silence_ms = 10_000 if len(addresses) == 1 else 1250
         options = {
@@ -67,7 +67,9 @@ class Connection:
                 self._has_answered = True
                 return answer
 
-    def follow(self, method: str, request: Message, kind: type[Answer], timeout: float | None = None) -> Iterator[Answer]:
+    def follow(
+        self, method: str, request: Message, kind: type[Answer], timeout: float | None = None
+    ) -> Iterator[Answer]:
         """After a break it sends `request` again, so the caller moves that past each answer."""
         broke_at, deadline = None, None if timeout is None else time.monotonic() + timeout
         while True:

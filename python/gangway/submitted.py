@@ -57,7 +57,9 @@ class Submitted:
 
     def tasks(self, *, stage: str | None = None, failed: bool = False) -> list[v1.Task]:
         """Those that have been started."""
-        pages = self._connection.follow("ListTasks", v1.TaskFilter(job=self.id, stage=stage, failed=failed), v1.TaskList)
+        pages = self._connection.follow(
+            "ListTasks", v1.TaskFilter(job=self.id, stage=stage, failed=failed), v1.TaskList
+        )
         # A listing that broke off begins again.
         return list({(task.stage, task.task): task for page in pages for task in page.tasks}.values())
 

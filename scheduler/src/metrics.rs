@@ -10,13 +10,14 @@ use prometheus_client::registry::{Registry, Unit};
 use crate::api::{pools, views};
 use crate::dashboard::Vcores;
 
+type Label = [(&'static str, &'static str); 1];
 type Labels = Vec<(&'static str, String)>;
 
 /// What is counted as it happens. The rest is read from the cluster when it is asked for.
 #[derive(Clone)]
 pub struct Metrics {
-    waits: Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>,
-    finished: Family<[(&'static str, &'static str); 1], Counter>,
+    waits: Family<Label, Histogram, fn() -> Histogram>,
+    finished: Family<Label, Counter>,
     submitted: Counter,
     fallbacks: Counter,
     pub scheduling: Histogram,

@@ -39,7 +39,9 @@ def link(cluster):
 
 def shows(browser, selector, words=""):
     text = "return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent).join(' ')"
-    return until(f"{selector} shows {words}", lambda: words in (found := browser.execute_script(text, selector)) and found)
+    return until(
+        f"{selector} shows {words}", lambda: words in (found := browser.execute_script(text, selector)) and found
+    )
 
 
 def count(browser, selector):
@@ -57,18 +59,23 @@ def get(address, path, token):
 
 
 def test_a_drain_can_be_watched_from_start_to_end(cluster, browser):
-    (cluster.folder / "pools.toml").write_text('[[pool]]\nname = "spot"\nprovider = "local"\nmax_executors = 4\ntaints = ["spot:NoSchedule"]\n')
+    (cluster.folder / "pools.toml").write_text(
+        '[[pool]]\nname = "spot"\nprovider = "local"\nmax_executors = 4\ntaints = ["spot:NoSchedule"]\n'
+    )
     cluster.start_scheduler("--starvation-threshold=2s", "--config=pools.toml")
     for number in range(1, 4):
         cluster.start_executor(f"node-{number}", "--vcores=4")
     browser.get(link(cluster))
     shows(browser, "#summary", "0 of 12 vcores busy")
     assert "token" not in browser.current_url
-    hold = "until [ -e go$((GANGWAY_TASK % 3)) ]; do sleep 0.2; done; [ $GANGWAY_TASK -lt 12 ] || sleep 600"
-    cluster.submit("--name=sweep", "--time-limit=1h", "-n", 5000, "--", "sh", "-c", hold)
-    shows(browser, "#blocking", "4,988")
+    hold = "until [ -e go$((GANGWAY_TASK % 3)) ]; do sleep 0.2; done"
+    cluster.submit("--name=sweep", "-n", 12, "--", "sh", "-c", hold)
+    more = cluster.submit("-n", 5000, *HOLD)
+    shows(browser, "#blocking", "5,000")
+    # With nothing to take its idle vcores, the drain lasts as long as the test needs.
+    cluster.gangway("cancel", more)
     training = cluster.submit("--name=training", "-n", 12, "--gang", *HOLD)
-    cluster.submit("--name=streaming", "-n", 6, "--gang", *HOLD)
+    cluster.submit("--name=streaming", "--time-limit=1h", "-n", 12, "--gang", *HOLD)
     shows(browser, "#summary", "12 reserved, draining")
     (cluster.folder / "go0").touch()
     shows(browser, "#summary", "4 reserved, idle")
@@ -97,7 +104,14 @@ def test_a_jobs_page_shows_its_graph_failures_and_logs_with_markup_as_text(clust
         {"name": "orders", "tasks": 2, "run": "seq 100; echo read >&2"},
         {"name": "customers", "run": "seq 10"},
         {"name": "join", "from": ["orders", "customers"], "partition": "hash", "tasks": 2, "run": "cat"},
-        {"name": MARKUP, "from": "join", "partition": "spread", "materialize": True, "each": ["a", MARKUP], "run": fail},
+        {
+            "name": MARKUP,
+            "from": "join",
+            "partition": "spread",
+            "materialize": True,
+            "each": ["a", MARKUP],
+            "run": fail,
+        },
         {"name": "report", "after": MARKUP, "run": "true"},
     ]
     job = {"name": MARKUP, "mode": "pipelined", "on_failure": "continue", "stages": stages}
@@ -144,7 +158,9 @@ def test_two_thousand_executors_and_a_million_tasks(cluster, browser):
 def test_gangway_up_prints_a_link_on_a_terminal(cluster, browser):
     ours, theirs = pty.openpty()
     up = ["gangway", "up", "--listen=127.0.0.1:0", "--vcores=3"]
-    cluster.processes["up"] = subprocess.Popen(up, env=cluster.env | {"NO_COLOR": "1", "GANGWAY_LOG": "info"}, stderr=theirs)
+    cluster.processes["up"] = subprocess.Popen(
+        up, env=cluster.env | {"NO_COLOR": "1", "GANGWAY_LOG": "info"}, stderr=theirs
+    )
     said = b""
     while b"GANGWAY_ACCESS" not in said:
         said += os.read(ours, 4096)

@@ -74,7 +74,9 @@ def test_the_units_are_valid_and_their_commands_run(cluster):
     for program in ["scheduler", "executor"]:
         unit = (ROOT / f"deploy/systemd/gangway-{program}.service").read_text().replace("/usr/local/bin", str(BINARIES))
         (cluster.folder / f"{program}.service").write_text(unit)
-        checked = subprocess.run(["systemd-analyze", "verify", cluster.folder / f"{program}.service"], capture_output=True)
+        checked = subprocess.run(
+            ["systemd-analyze", "verify", cluster.folder / f"{program}.service"], capture_output=True
+        )
         assert checked.returncode == 0 and b"%s.service" % program.encode() not in checked.stderr, checked.stderr
         command = re.search("ExecStart=(.*)", unit)[1].replace("0.0.0.0:7480", "127.0.0.1:0")
         command = re.sub("/var/lib/gangway|/etc/gangway", "state", command)

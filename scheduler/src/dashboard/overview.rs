@@ -60,9 +60,10 @@ pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
 /// `size` is a gang's vcores, or a count of tasks.
 fn queued(cluster: &Cluster, work: WorkId, place: usize, size: u32, waited: f64) -> Option<Value> {
     let (job, stage) = (cluster.job(work.job)?, StageId(work.part));
+    let name = (job.plan.stages.len() > 1).then_some(&job.plan[stage].name);
     let why = (place < EXPLAINED).then(|| why::summary(cluster, job, stage)).flatten();
     Some(
-        json!({ "id": job.id, "name": job.plan.name, "stage": job.plan[stage].name, "size": size, "waited": waited, "why": why }),
+        json!({ "id": job.id, "name": job.plan.name, "stage": name, "size": size, "waited": waited, "why": why }),
     )
 }
 

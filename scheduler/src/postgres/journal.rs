@@ -46,10 +46,7 @@ fn signed(number: &u64) -> i64 {
 }
 
 /// The keys and values to write, and the keys to remove.
-fn columns<'a, K, C>(
-    rows: &'a BTreeMap<K, Option<Vec<u8>>>,
-    key: fn(&K) -> C,
-) -> (Vec<C>, Vec<&'a [u8]>, Vec<C>) {
+fn columns<K, C>(rows: &BTreeMap<K, Option<Vec<u8>>>, key: fn(&K) -> C) -> (Vec<C>, Vec<&[u8]>, Vec<C>) {
     let (keys, values) = rows.iter().filter_map(|(name, value)| Some((key(name), value.as_deref()?))).unzip();
     (keys, values, rows.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| key(name)).collect())
 }

@@ -32,6 +32,7 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 export const jobLink = ({ id, name }) => h("a", { href: `#/job/${id}` }, `${id} ${name}`);
 
 export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
   if (seconds < 60) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
   return seconds < 3600 ? `${Math.floor(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }

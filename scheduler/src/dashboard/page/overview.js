@@ -44,7 +44,7 @@ function summary({ total, executors, waiting_gangs, waiting_tasks }) {
 }
 
 function timeline({ timeline: samples, now }) {
-  const span = Math.max(30, now - (samples[0]?.[0] ?? now));
+  const span = Math.max(10, now - (samples[0]?.[0] ?? now));
   const top = Math.max(1, ...samples.map(([, vcores]) => sum(vcores)));
   const x = (index) => (1000 * (1 - (now - (samples[index]?.[0] ?? now)) / span)).toFixed(1);
   // Each sample holds until the next.
@@ -62,7 +62,7 @@ function timeline({ timeline: samples, now }) {
   ];
 }
 
-const work = (row) => [jobLink(row), row.stage !== row.name && ` / ${row.stage}`, row.why && h("small", {}, row.why)];
+const work = (row) => [jobLink(row), row.stage && ` / ${row.stage}`, row.why && h("small", {}, row.why)];
 
 function gangQueue({ gangs, waiting_gangs, threshold }) {
   const wait = ({ waited }) => [
@@ -102,7 +102,7 @@ function gradient(vcores) {
 function poolTable(pools) {
   const row = (pool) => [
     pool.name,
-    [`${pool.num_executors} of ${pool.min_executors} to ${pool.max_executors}`,
+    [`${pool.num_executors} of at most ${pool.max_executors}`,
       bar(pool.max_executors, [["gang", pool.num_executors], ["held", pool.launching]])],
     pool.launching,
     pool.stopping,
