@@ -57,7 +57,9 @@ impl JobArgs {
                     "--{} is for a command; with a job file, set `{field}` in the file",
                     field.replace('_', "-").replace("tolerations", "toleration")
                 ),
-                None => (read_job_file(file)?, file.as_path()),
+                None => {
+                    (read_job_file(file, "\nhint: to run a command, put `--` before it")?, file.as_path())
+                }
             },
             _ => {
                 bail!(
@@ -124,14 +126,11 @@ fn ascii_only(json: &Value) -> String {
     json.to_string().encode_utf16().map(escape).collect()
 }
 
-pub fn read_job_file(path: &Path) -> anyhow::Result<String> {
+pub fn read_job_file(path: &Path, hint: &str) -> anyhow::Result<String> {
     let file: Box<dyn Read> = match std::fs::File::open(path) {
         _ if path == Path::new("-") => Box::new(std::io::stdin()),
         Ok(file) => Box::new(file),
-        Err(error) => bail!(
-            "cannot read the job file {}: {error}\nhint: to run a command, put `--` before it",
-            path.display()
-        ),
+        Err(error) => bail!("cannot read the job file {}: {error}{hint}", path.display()),
     };
     let mut bytes = Vec::new();
     // One byte past the limit is enough for the scheduler to refuse it.

@@ -37,7 +37,7 @@ id!(
 
 impl ExecutorId {
     /// The object store, as a holder of materialized output.
-    pub const STORE: ExecutorId = ExecutorId(u64::MAX);
+    pub const OBJECTS: ExecutorId = ExecutorId(u64::MAX);
 }
 
 impl StageId {

@@ -129,7 +129,7 @@ pub enum Order {
     },
     /// Copy this materialized output from the executor that has it.
     Adopt(Handover),
-    /// Copy this executor's own materialized output to the peer [`ExecutorId::STORE`], whose address is a URI.
+    /// Copy this executor's own materialized output to the peer [`ExecutorId::OBJECTS`], whose address is a URI.
     Park(Handover),
     /// This output is now to be read from the given executor, and the one that had it can delete it.
     Moved(Handover, ExecutorId),

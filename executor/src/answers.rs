@@ -1,6 +1,6 @@
 //! Answers the scheduler's questions about a stage.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -128,17 +128,27 @@ fn job_folder(workdir: &str) -> PathBuf {
     std::path::absolute(Path::new(".").join(workdir)).unwrap_or_default()
 }
 
-/// The files that are the `input` of a stage or of any before it.
-fn files_read(plan: &Plan, last: StageId) -> BTreeSet<PathBuf> {
-    let (mut seen, mut next, mut files) = (BTreeSet::new(), vec![last], BTreeSet::new());
-    while let Some(stage) = next.pop().map(|id| &plan[id]) {
-        next.extend(stage.upstream().filter(|&earlier| seen.insert(earlier)));
-        let folders = Folders { artifacts: None, job: job_folder(&stage.workdir) };
-        let globs = if let Some(Each::Glob(globs)) = &stage.each { &globs[..] } else { &[] };
-        let found = stage.input.iter().chain(globs).flat_map(|pattern| folders.find(pattern)).flatten();
-        files.extend(found.map(|found| found.path.canonicalize().unwrap_or(found.path)));
+/// The files that the job reads, but for the stages that wait for `writer`.
+fn files_read(plan: &Plan, writer: StageId) -> io::Result<BTreeSet<PathBuf>> {
+    let mut followers: BTreeMap<StageId, Vec<StageId>> = BTreeMap::new();
+    for id in plan.stage_ids() {
+        plan[id].upstream().for_each(|earlier| followers.entry(earlier).or_default().push(id));
     }
-    files
+    let (mut later, mut next, mut files) = (BTreeSet::new(), vec![writer], BTreeSet::new());
+    while let Some(id) = next.pop() {
+        next.extend(followers.remove(&id).into_iter().flatten().filter(|&follower| later.insert(follower)));
+    }
+    for stage in plan.stage_ids().filter(|id| !later.contains(id)).map(|id| &plan[id]) {
+        let items = match &stage.each {
+            Some(Each::Glob(globs)) => &globs[..],
+            Some(Each::Lines(file)) => std::slice::from_ref(file),
+            _ => &[],
+        };
+        for pattern in stage.input.iter().chain(items) {
+            files.extend(input::real_paths(&job_folder(&stage.workdir), pattern).map_err(io::Error::other)?);
+        }
+    }
+    Ok(files)
 }
 
 async fn blocking<T: Send + 'static>(

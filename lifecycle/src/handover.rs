@@ -21,7 +21,7 @@ pub(crate) struct Handovers {
     copying: BTreeMap<(ExecutorId, JobId, StageId), ExecutorId>,
     next_check: Time,
     /// The URI at which output can be parked when no executor is there to take it.
-    pub store: Option<String>,
+    pub parking: Option<String>,
 }
 
 impl Handovers {
@@ -87,12 +87,12 @@ impl Cluster {
     }
 
     /// Lets an executor that has no peer hand its output to an object store.
-    pub fn set_store(&mut self, uri: String) {
-        self.handovers.store = Some(uri);
+    pub fn set_parking(&mut self, uri: String) {
+        self.handovers.parking = Some(uri);
     }
 
     fn can_park(&self, from: ExecutorId) -> bool {
-        self.handovers.store.is_some() && self.executors[&from].takes_output_from <= self.now
+        self.handovers.parking.is_some() && self.executors[&from].takes_output_from <= self.now
     }
 
     /// A pool's executor is retiring while it hands over, which is all that keeps it.
@@ -146,15 +146,15 @@ impl Cluster {
                 executor.idle_since.filter(|_| executor.stored.registration.pooled).unwrap_or(Time::NEVER);
             (self.admission.is_eligible(to, job[stage].rules), stays_until, Reverse(loads.get(&to)), to)
         };
-        let store = self.can_park(from).then_some(ExecutorId::STORE);
-        let Some(to) = self.receivers(from).max_by_key(merit).or(store) else { return };
+        let parking = self.can_park(from).then_some(ExecutorId::OBJECTS);
+        let Some(to) = self.receivers(from).max_by_key(merit).or(parking) else { return };
         let outputs = job
             .kept_outputs(stage)
             .filter(|(_, at)| at.executor == from)
             .map(|(task, at)| (task, at.attempt));
         let handover = Handover { job: id, stage, from, outputs: outputs.collect() };
         self.handovers.copying.insert((from, id, stage), to);
-        if to == ExecutorId::STORE {
+        if to == ExecutorId::OBJECTS {
             self.introduce_job(from, id);
             self.introduce_peer(from, to);
             return self.order(from, Order::Park(handover));
@@ -166,7 +166,7 @@ impl Cluster {
 
     pub(crate) fn adopted(&mut self, copier: ExecutorId, handover: Handover, result: Result<(), String>) {
         let Handover { job: id, stage, from, .. } = handover;
-        let to = if copier == from { ExecutorId::STORE } else { copier };
+        let to = if copier == from { ExecutorId::OBJECTS } else { copier };
         self.handovers.copying.remove(&(from, id, stage));
         self.note_demand();
         let Some(job) = self.job(id).filter(|job| {

@@ -146,7 +146,7 @@ impl Cluster {
             return;
         }
         let address = match peer {
-            ExecutorId::STORE => self.handovers.store.clone(),
+            ExecutorId::OBJECTS => self.handovers.parking.clone(),
             _ => self.executors.get(&peer).map(|known| known.stored.registration.address.clone()),
         };
         if let Some(address) = address {

@@ -13,6 +13,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
+use url::Url;
 
 /// How long one request is tried again while the store is away or failing.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -38,7 +39,7 @@ pub fn open(bucket: &str) -> io::Result<Arc<dyn Store>> {
     } else {
         // Plain HTTP is used only if the endpoint asks for it.
         Arc::new(
-            with_profile(AmazonS3Builder::from_env())?
+            tidied(with_profile(AmazonS3Builder::from_env())?)?
                 .with_allow_http(true)
                 .with_url(bucket)
                 .with_retry(retry)
@@ -77,6 +78,43 @@ fn with_profile(mut builder: AmazonS3Builder) -> io::Result<AmazonS3Builder> {
     Ok(builder)
 }
 
+/// object_store panics on a value that no request can hold, as one from a file with its newline is.
+fn tidied(mut builder: AmazonS3Builder) -> io::Result<AmazonS3Builder> {
+    use AmazonS3ConfigKey::{AccessKeyId, Endpoint, Region, S3Endpoint, SecretAccessKey, Token};
+    let variables = [
+        (Endpoint, "AWS_ENDPOINT_URL"),
+        (S3Endpoint, "AWS_ENDPOINT_URL_S3"),
+        (Region, "AWS_REGION"),
+        (AccessKeyId, "AWS_ACCESS_KEY_ID"),
+        (SecretAccessKey, "AWS_SECRET_ACCESS_KEY"),
+        (Token, "AWS_SESSION_TOKEN"),
+    ];
+    for (key, variable) in variables {
+        let Some(value) = builder.get_config_value(&key).map(|value| value.trim().to_owned()) else {
+            continue;
+        };
+        let is_url = || {
+            Url::parse(&value).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+                && value.contains("://")
+        };
+        let fault = match key {
+            Endpoint | S3Endpoint if !is_url() => "must start with http:// or https://",
+            Region if !value.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') => {
+                "is not a region's name"
+            }
+            _ if !value.chars().all(|letter| letter.is_ascii_graphic()) => {
+                "has a space or a character that is not ASCII"
+            }
+            _ => {
+                builder = builder.with_config(key, value);
+                continue;
+            }
+        };
+        return Err(io::Error::other(format!("{variable} {fault}")));
+    }
+    Ok(builder)
+}
+
 fn section(variable: &str, file: &str, profile: &str) -> io::Result<BTreeMap<String, String>> {
     let path =
         env::var_os(variable).map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".aws").join(file)));
@@ -91,4 +129,21 @@ fn section(variable: &str, file: &str, profile: &str) -> io::Result<BTreeMap<Str
         .flatten()
         .map(|(key, value)| (key.to_lowercase(), value.to_owned()))
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_trimmed_or_refused_by_name() {
+        let endpoint =
+            |value| tidied(AmazonS3Builder::new().with_endpoint(value)).map_err(|error| error.to_string());
+        let trimmed =
+            endpoint("http://store:9000 \n").unwrap().get_config_value(&AmazonS3ConfigKey::Endpoint);
+        assert_eq!(trimmed.unwrap(), "http://store:9000");
+        for unfit in ["127.0.0.1:9000", "store:9000", "", "http://a b"] {
+            assert!(endpoint(unfit).unwrap_err().starts_with("AWS_ENDPOINT_URL "));
+        }
+    }
 }

@@ -107,8 +107,13 @@ impl Place {
         }
     }
 
+    /// Removes it, and if it records an unfinished upload, that too.
+    pub async fn discard(&self) -> io::Result<()> {
+        if self.name().starts_with(UNFINISHED) { Upload::abandon(self).await } else { self.remove().await }
+    }
+
     pub async fn remove_all_below(&self) -> io::Result<()> {
-        let remove = async |listed: Listed| listed.place.remove().await;
+        let remove = async |listed: Listed| listed.place.discard().await;
         self.all_below().try_for_each_concurrent(AT_ONCE, remove).await
     }
 
@@ -142,6 +147,9 @@ impl fmt::Display for Place {
     }
 }
 
+const CHECK: &str =
+    "check the bucket's name, and that process's variables, such as AWS_ENDPOINT_URL and AWS_ACCESS_KEY_ID";
+
 /// Keeps only the code of a store's answer, since the rest can quote the request's credentials.
 fn describe(error: Error) -> io::Error {
     let cause = root_cause(&error);
@@ -155,9 +163,9 @@ fn describe(error: Error) -> io::Error {
         Error::Precondition { .. } => io::Error::other(gangway_common::questions::CHANGED),
         Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => io::Error::new(
             io::ErrorKind::PermissionDenied,
-            format!("the store refuses this machine's credentials{code}"),
+            format!("the store refuses this machine's credentials{code}; {CHECK}"),
         ),
-        _ => io::Error::other(format!("the store failed: {cause}{code}")),
+        _ => io::Error::other(format!("the store failed: {cause}{code}; {CHECK}")),
     }
 }
 
@@ -170,6 +178,6 @@ mod tests {
         let answer =
             "400 Bad Request: <?xml?><Error><Code>ExpiredToken</Code><Token-0>secret</Token-0></Error>";
         let error = describe(Error::Generic { store: "S3", source: answer.into() });
-        assert_eq!(error.to_string(), "the store failed: 400 Bad Request (ExpiredToken)");
+        assert_eq!(error.to_string(), format!("the store failed: 400 Bad Request (ExpiredToken); {CHECK}"));
     }
 }

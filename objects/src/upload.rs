@@ -106,7 +106,7 @@ impl Upload {
     }
 
     /// Takes back the upload that an [`UNFINISHED`] object records.
-    pub async fn abandon(marker: &Place) -> io::Result<()> {
+    pub(crate) async fn abandon(marker: &Place) -> io::Result<()> {
         let record: Bytes = marker.read().await?;
         if let Ok((key, id)) = serde_json::from_slice::<(String, MultipartId)>(&record) {
             abort(&marker.at(Path::parse(key).map_err(io::Error::other)?), &id).await?;

@@ -30,6 +30,8 @@ class Client:
 
     def submit(self, job: Job, *, workdir: StrPath = ".", key: str | None = None) -> Submitted:
         """Tasks run in `workdir`. Submitting again with the same `key` gives the same job."""
+        if not isinstance(job, Job):
+            raise TypeError("submit takes a gangway.Job; for a job file, use submit_file")
         request = v1.SubmitJobRequest(definition=job.to_json(), workdir=str(Path(workdir).absolute()))
         return self._submit(request, job.local_paths(), Path(), key)
 

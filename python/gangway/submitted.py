@@ -1,6 +1,7 @@
 """A job that the scheduler has."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from gangway.connection import Connection
 from gangway.errors import JobFailed
@@ -17,11 +18,12 @@ class Submitted:
     def status(self) -> v1.Job:
         return self._connection.call("GetJob", self._ref, v1.Job)
 
-    def watch(self, timeout: float | None = None) -> Iterator[v1.Job]:
+    def watch(self, timeout: float | timedelta | None = None) -> Iterator[v1.Job]:
         """The job now and as it changes, up to its end."""
-        return self._connection.follow("WatchJob", self._ref, v1.Job, timeout)
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        return self._connection.follow("WatchJob", self._ref, v1.Job, seconds)
 
-    def wait(self, timeout: float | None = None, *, check: bool = True) -> v1.Job:
+    def wait(self, timeout: float | timedelta | None = None, *, check: bool = True) -> v1.Job:
         """Raises `JobFailed` unless it succeeds or `check` is off. After a `TimeoutError` the job goes on."""
         status = v1.Job()
         for status in self.watch(timeout):  # noqa: B007

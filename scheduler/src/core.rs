@@ -108,7 +108,7 @@ impl Core {
         }
         let cluster_id = journal.cluster_id();
         if let Some(objects) = &config.objects {
-            cluster.set_store(objects.join(&cluster_id).join(parking::FOLDER).to_string());
+            cluster.set_parking(objects.join(&cluster_id).join(parking::FOLDER).to_string());
         }
         let core = Core {
             cluster,

@@ -22,6 +22,7 @@ const CA_CERTIFICATE: &str = "ca.pem";
 const CA_KEY: &str = "ca.key";
 
 /// What every scheduler of a cluster has in common.
+#[derive(Clone, PartialEq)]
 pub struct Secrets {
     pub ca: String,
     pub ca_key: String,

@@ -26,7 +26,7 @@ impl Args {
         let migrate = move || gangway_scheduler::migrate(&self.state_dir, &database, objects);
         let jobs = tokio::task::spawn_blocking(migrate).await??;
         print::note(format_args!(
-            "Moved {}. Start the scheduler as before, with this --store.",
+            "Moved {}. Start the scheduler as before, with this --store and any --objects.",
             count(jobs, "job")
         ));
         Ok(ExitCode::SUCCESS)

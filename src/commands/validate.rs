@@ -36,7 +36,7 @@ struct Summary {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (text, source) = (read_job_file(&self.file)?, self.file.to_string_lossy());
+        let (text, source) = (read_job_file(&self.file, "")?, self.file.to_string_lossy());
         let mode = self.mode.map(|mode| if mode == "pipelined" { Mode::Pipelined } else { Mode::Blocking });
         let mut file = JobFile {
             text: &text,

@@ -40,7 +40,11 @@ impl LogArgs {
 }
 
 pub fn objects(uri: Option<String>) -> anyhow::Result<Option<Place>> {
-    uri.as_deref().map(Place::parse).transpose().context("cannot use --objects")
+    uri.as_deref()
+        .filter(|uri| !uri.is_empty())
+        .map(Place::parse)
+        .transpose()
+        .context("cannot use --objects or GANGWAY_OBJECTS")
 }
 
 pub fn user_state_dir() -> anyhow::Result<PathBuf> {

@@ -28,6 +28,8 @@ fn validate_shows_regions_and_what_they_need() {
     assert_eq!(needs(&[]), json!([[["a", "b"], 6, 8], [["c"], null, 1]]));
     assert_eq!(needs(&["--mode=blocking"]), json!([[["a"], 4, 1], [["b"], 2, 3], [["c"], null, 1]]));
     assert!(cluster.gangway(&["validate", "job.yaml"]).ok().contains("a, b    as a gang  6      8 vcores"));
+    cluster.write("job.yaml", job.replace("after: b", "output: 's3:/results'"));
+    cluster.gangway(&["validate", "job.yaml"]).fails_with("needs a second slash");
     cluster.write("job.yaml", job.replace("from: a", "form: a"));
     cluster.gangway(&["validate", "job.yaml"]).fails_with("job.yaml:5: unknown field `form`");
 }

@@ -165,3 +165,18 @@ fn a_state_folder_of_format_1_opens_whole() {
     cluster.start_executor("e1", 2, &[]);
     assert_eq!(cluster.gangway(&["output", "3"]).ok(), "later\nlater\n");
 }
+
+#[test]
+fn a_state_folder_of_format_2_opens_whole() {
+    let mut cluster = stored("format-2");
+    cluster.start_scheduler();
+    assert_eq!(cluster.executor("old")["taints"], serde_json::json!(["spot=yes:NoSchedule"]));
+    assert_eq!(cluster.gangway(&["output", "1"]).ok(), "k,v\n1,a\n");
+    assert_eq!(cluster.gangway(&["logs", "2", "--item", "y"]).ok(), "y\n");
+    cluster.gangway(&["wait", "2"]).fails_with("(item y) of stage `sweep` exited with code 1");
+    // Nothing starts until the stored executor has been given up.
+    cluster.scheduler_flags.push("--executor-timeout=3s".into());
+    cluster.start_scheduler();
+    cluster.start_executor("e1", 2, &["--label", "zone=b"]);
+    assert_eq!(cluster.gangway(&["output", "3"]).ok(), "later\n");
+}

@@ -17,6 +17,7 @@ from servers import KEY, SECRET, Relay
 
 MEGABYTES = int(os.environ.get("GANGWAY_S3_MEGABYTES", "160"))
 WAIT = "until [ -e go ]; do sleep 0.05; done"
+WAITING = {"name": "wait", "run": WAIT}
 
 
 @pytest.fixture
@@ -99,6 +100,8 @@ def test_output_is_whole_or_absent_and_leaves_no_upload_behind(cluster, s3, buck
     assert "not empty" in cluster.attempt("run", job(cluster, write)).stderr
     write |= {"overwrite": True, "tasks": 1, "run": "true"}
     assert "the job reads it" in cluster.attempt("run", job(cluster, write | {"input": f"s3://{bucket}/out/*"})).stderr
+    other = {"name": "other", "each": {"lines": f"s3://{bucket}/out/part-00000"}, "run": "true"}
+    assert "the job reads it" in cluster.attempt("run", job(cluster, write, other | {"after": "wait"}, WAITING)).stderr
     cluster.gangway("run", job(cluster, write))
     assert json.loads(s3.get(bucket, "out/_manifest.json"))["files"] == [{"name": "part-00000", "bytes": 0}]
     assert s3.keys(bucket) == ["out/_manifest.json", "out/part-00000"]

@@ -177,6 +177,9 @@ def test_a_cluster_moves_to_postgres_with_its_jobs_output_tokens_and_running_tas
     shutil.copytree(cluster.folder / "state", cluster.folder / "copy")
     assert "Moved 3 jobs" in cluster.attempt(*migrate).stderr
     assert "holds a cluster already" in cluster.attempt("migrate", "--state-dir=copy", f"--store={url}").stderr
+    # As if it had been killed before its last step.
+    (cluster.folder / "state/journal.migrated").rename(cluster.folder / "state/journal.redb")
+    cluster.gangway(*migrate)
     assert b"is in PostgreSQL" in refusal()
     wrong = refusal(f"--store={url.replace(PASSWORD, 'not-the-password')}")
     assert b"password authentication failed" in wrong and b"not-the-password" not in wrong

@@ -80,7 +80,7 @@ def test_why_timeouts_keys_and_cancel(client):
     assert client.submit(wide, key="once").id == job.id
     assert [wait.reason for wait in job.why()] == [v1.WAIT_REASON_IMPOSSIBLE]
     with pytest.raises(TimeoutError):
-        job.wait(timeout=0.1)
+        job.wait(timeout=timedelta(milliseconds=100))
     job.cancel()
     with pytest.raises(gangway.JobFailed, match="was cancelled"):
         job.wait()

@@ -39,7 +39,12 @@ fn parse_uri(text: &str, schemes: &[&str]) -> Result<Url, String> {
 
 /// `None` if it is not one.
 fn object_uri(text: &str) -> Result<Option<String>, String> {
-    let Some((scheme, rest)) = text.split_once("://") else { return Ok(None) };
+    let Some((scheme, rest)) = text.split_once("://") else {
+        // As a path it would quietly make a local folder named `s3:`.
+        let slip =
+            text.split_once(":/").filter(|(scheme, _)| OBJECT_SCHEMES.contains(&&*scheme.to_lowercase()));
+        return slip.map_or(Ok(None), |(scheme, _)| Err(format!("`{scheme}:/` needs a second slash")));
+    };
     // `s3a` is Hadoop's name for it.
     let uri = format!("{}://{rest}", scheme.to_lowercase().replace("s3a", "s3"));
     is_object_uri(&uri).then(|| split_object_uri(&uri).map(|_| uri.clone())).transpose()

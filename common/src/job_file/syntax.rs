@@ -199,6 +199,9 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
         let most = ByteSize(limits::JOB_FILE_BYTES as u64);
         return Err(Fault { line: 0, cause: format!("a job file may be at most {most}") });
     }
+    if text.trim_start_matches('\u{feff}').trim().is_empty() {
+        return Err(Fault { line: 0, cause: "it is empty; a job needs a list of `stages`".into() });
+    }
     let options = serde_saphyr::options! {
         // `run: yes` is a command.
         strict_booleans: true,
@@ -211,9 +214,16 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| Fault {
-        line: error.location().map_or(0, |location| location.line()),
-        cause: describe(error.original_error()),
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let line = error.location().map_or(0, |location| location.line());
+        let has_odd_space =
+            text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|text| text.contains('\u{a0}'));
+        let hint = if has_odd_space {
+            "; this line has a non-breaking space, which YAML does not take for a space"
+        } else {
+            ""
+        };
+        Fault { line, cause: describe(error.original_error()) + hint }
     })
 }
 

@@ -155,9 +155,9 @@ impl<'a> Fetch<'a> {
 }
 
 async fn open(exchange: &Exchange, holder: ExecutorId, request: FetchRequest) -> Result<Answers, String> {
-    if holder == exchange.id() || holder == ExecutorId::STORE {
+    if holder == exchange.id() || holder == ExecutorId::OBJECTS {
         let stream = match holder {
-            ExecutorId::STORE => exchange.read_parked(request).await.map_err(|error| error.to_string())?,
+            ExecutorId::OBJECTS => exchange.read_parked(request).await.map_err(|error| error.to_string())?,
             _ => exchange.read(request).map_err(|status| status.message().to_owned())?,
         };
         return Ok(stream.map_err(|status| status.message().to_owned()).boxed());

@@ -50,7 +50,7 @@ impl Exchange {
     fn parking(&self, job: u64, stage: u32) -> io::Result<Place> {
         let uri = self
             .peers
-            .address(ExecutorId::STORE)
+            .address(ExecutorId::OBJECTS)
             .ok_or_else(|| io::Error::other("the scheduler has no --objects"))?;
         Ok(Place::parse(&uri)?.join(&format!("{job}/{stage}")))
     }

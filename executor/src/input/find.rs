@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gangway_common::limits;
-use gangway_common::plan::is_object_uri;
+use gangway_common::plan::{is_object_uri, is_uri};
 use gangway_common::questions::Origin;
 
 /// Where a relative path is looked for.
@@ -82,6 +82,17 @@ impl Folders {
             _ => format!("{pattern} matches no file {also}in {job}"),
         })
     }
+}
+
+/// All that a pattern names now, which may be nothing. For objects those are URIs.
+pub fn real_paths(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
+    if is_object_uri(pattern) {
+        let places = gangway_objects::wait(super::objects::list(pattern, false))
+            .map_err(|error| format!("{pattern}: {error}"))?;
+        return Ok(places.iter().map(|place| place.to_string().into()).collect());
+    }
+    let paths = if is_uri(pattern) { Vec::new() } else { glob(folder, pattern)? };
+    Ok(paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect())
 }
 
 fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {

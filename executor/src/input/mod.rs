@@ -17,7 +17,7 @@ use gangway_common::plan::Records;
 use gangway_common::questions::{Input, InputFile, Origin};
 
 pub use cut::Cut;
-pub use find::{Folders, Found};
+pub use find::{Folders, Found, real_paths};
 pub use items::{from_globs, from_lines};
 pub use survey::survey;
 

@@ -32,7 +32,7 @@ pub async fn matches(pattern: &str, folders_too: bool) -> Result<Vec<Place>, Str
     }
 }
 
-async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<Place>> {
+pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<Place>> {
     // First as it is written, which needs no right to list the bucket, and suits a name with brackets in it.
     if !pattern.contains('*') && !pattern.ends_with('/') {
         match Place::parse(pattern)?.pin().await {

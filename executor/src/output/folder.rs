@@ -87,10 +87,7 @@ impl Folder {
     pub fn remove(&self, name: &str) -> io::Result<()> {
         match self {
             Folder::Disk(path) => fs::remove_file(path.join(name)),
-            Folder::Objects(place) if name.starts_with(UNFINISHED) => {
-                wait(Upload::abandon(&place.join(name)))
-            }
-            Folder::Objects(place) => wait(place.join(name).remove()),
+            Folder::Objects(place) => wait(place.join(name).discard()),
         }
     }
 

@@ -41,7 +41,7 @@ fn is_part(name: &str) -> bool {
 /// With `overwrite` it deletes an earlier result, and nothing else. `inputs` lists what the job reads.
 pub fn make_ready(
     destination: &Destination,
-    inputs: impl FnOnce() -> BTreeSet<PathBuf>,
+    inputs: impl FnOnce() -> io::Result<BTreeSet<PathBuf>>,
 ) -> io::Result<Arc<str>> {
     let folder = Folder::create(&destination.folder)?;
     let (unfinished, mut names): (Vec<_>, Vec<_>) =
@@ -50,7 +50,7 @@ pub fn make_ready(
         return Err(io::Error::other("it is not empty; name another folder, or set `overwrite: true`"));
     }
     names.retain(|name| name == MANIFEST || is_part(name));
-    let inputs = if names.is_empty() { BTreeSet::new() } else { inputs() };
+    let inputs = if names.is_empty() { BTreeSet::new() } else { inputs()? };
     if let Some(name) = names.iter().find(|name| inputs.contains(&folder.path_of(name))) {
         return Err(io::Error::other(format!(
             "{name} would be overwritten, and the job reads it; name another folder"

@@ -104,6 +104,11 @@ impl Journal {
         format!("{:08x}", self.cluster)
     }
 
+    /// Changes with each commit, and from cluster to cluster.
+    pub fn identity(&self) -> u64 {
+        (self.cluster << 32) ^ self.commits
+    }
+
     pub fn store(&self) -> &dyn Store {
         &*self.store
     }

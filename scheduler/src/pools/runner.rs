@@ -75,6 +75,11 @@ pub async fn run(pool: usize, provider: Option<Box<dyn Provider>>, handle: Handl
     }
 }
 
+/// A leader that was frozen would take its successor's executors for strays. The core answers only under its lease.
+async fn still_leads(handle: &Handle) -> bool {
+    handle.ask(|_| Ok(())).await.is_ok()
+}
+
 type Launches = BTreeMap<String, (u32, Wanted)>;
 
 fn launches(core: &Core, pool: usize) -> Launches {
@@ -116,6 +121,9 @@ impl Runner<'_> {
         self.busy.insert(launch.name.clone());
         self.calls.push(Box::pin(async move {
             let (_turn, name) = (starts.acquire().await, launch.name.clone());
+            if !still_leads(handle).await {
+                return name;
+            }
             tracing::info!(executor = name, "launching");
             if let Err(error) = provider.start(&launch).await {
                 _ = handle.tell(move |core| core.cluster.fail_launch(&name, format!("{error:#}"))).await;
@@ -131,6 +139,10 @@ impl Runner<'_> {
         let (provider, handle) = (self.provider, self.handle);
         self.calls.push(Box::pin(async move {
             let name = launch.name.clone();
+            if !still_leads(handle).await {
+                tokio::time::sleep(AFTER_A_FAILED_STOP).await;
+                return name;
+            }
             match futures::future::OptionFuture::from(provider.map(|provider| provider.stop(&launch))).await {
                 Some(Err(error)) => {
                     tracing::warn!(executor = name, "cannot stop it, and will try again: {error:#}");

@@ -162,8 +162,16 @@ impl Files {
 
     async fn remove(&self, name: &str, uri: Option<&str>) -> anyhow::Result<()> {
         // In steps, so that the file is no longer offered while its object goes, and is not forgotten before.
-        self.change("file AS (UPDATE gangway_files SET bytes = NULL FROM fence WHERE name = $2)", &[&name])
-            .await?;
+        let withdraw = format!("{FENCE} UPDATE gangway_files SET bytes = NULL FROM fence
+            WHERE name = $2 AND (starts_with(name, $3) OR touched < now() - make_interval(secs => $4)) RETURNING name");
+        if self
+            .query(&withdraw, &[&self.term.number, &name, &OUTPUT, &uploads::GRACE.as_secs_f64()])
+            .await?
+            .is_empty()
+        {
+            // A client has asked for it since it was listed.
+            return Ok(());
+        }
         if let Some(uri) = uri {
             Place::parse(uri)?.remove().await?;
         }
@@ -174,6 +182,18 @@ impl Files {
 
     /// Deletes what no job refers to, and moves whole segments to the object store.
     pub async fn keep_tidy(self, handle: Handle) {
+        if let Some(objects) = &self.objects {
+            // What the last leader was in the middle of.
+            for listed in objects
+                .children()
+                .await
+                .into_iter()
+                .flatten()
+                .filter(|listed| listed.place.name().starts_with(gangway_objects::UNFINISHED))
+            {
+                _ = listed.place.discard().await;
+            }
+        }
         let rounds_between_sweeps = uploads::SWEEPS.div_duration_f64(TIDYING) as u64;
         for round in 0u64.. {
             if let Err(error) = self.tidy(&handle, round % rounds_between_sweeps == 0).await

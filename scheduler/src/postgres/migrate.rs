@@ -15,20 +15,32 @@ use crate::journal::{self, Journal, Rows, Store};
 use crate::output::Segments;
 use crate::state_dir;
 
+/// A counter that holds the identity of the journal as it was moved.
+const MOVED_FROM: &str = "moved_from";
 const BATCH_BYTES: usize = 8 << 20;
 
 /// Returns how many jobs it moved. It blocks. Until it has finished, the folder is still the cluster.
 pub fn migrate(dir: &Path, database: &Database, objects: Option<Place>) -> anyhow::Result<u64> {
     let path = dir.join(journal::FILE);
+    ensure!(
+        path.try_exists()? || !dir.join(MARKER).exists(),
+        "the cluster of {} is in PostgreSQL already",
+        dir.display()
+    );
     ensure!(path.try_exists()?, "{} has no {}, so there is nothing to move", dir.display(), journal::FILE);
     let _lock = state_dir::claim(dir)?;
     let mut journal = Journal::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-    let term = RUNTIME.block_on(take_empty(database)).context("cannot use PostgreSQL")?;
-    journal.begin()?;
-    let objects = objects.map(|objects| objects.join(&journal.cluster_id()));
-    let copied = copy(dir, &journal, Files { term: term.clone(), objects });
-    RUNTIME.block_on(term.give_up());
-    let jobs = copied?;
+    let identity = journal.identity();
+    let jobs = match RUNTIME.block_on(take_empty(database, identity)).context("cannot use PostgreSQL")? {
+        None => 0,
+        Some(term) => {
+            journal.begin()?;
+            let objects = objects.map(|objects| objects.join(&journal.cluster_id()));
+            let copied = copy(dir, &journal, Files { term: term.clone(), objects });
+            RUNTIME.block_on(term.give_up());
+            copied?
+        }
+    };
     fs::write(dir.join(MARKER), "")?;
     drop(journal);
     fs::rename(&path, dir.join("journal.migrated"))?;
@@ -36,8 +48,13 @@ pub fn migrate(dir: &Path, database: &Database, objects: Option<Place>) -> anyho
     Ok(jobs)
 }
 
-async fn take_empty(database: &Database) -> anyhow::Result<Arc<Term>> {
+/// `None` if an earlier try has moved all of this very journal.
+async fn take_empty(database: &Database, identity: u64) -> anyhow::Result<Option<Arc<Term>>> {
     let client = database.connect_and_create_tables("gangway").await?;
+    let is_moved = "SELECT FROM gangway_counters WHERE name = $1 AND value = $2";
+    if client.query_opt(is_moved, &[&MOVED_FROM, &identity.cast_signed()]).await?.is_some() {
+        return Ok(None);
+    }
     let term = Term::take(database, &client, "", -1)
         .await?
         .context("a scheduler or a migration is using the database")?;
@@ -47,7 +64,7 @@ async fn take_empty(database: &Database) -> anyhow::Result<Arc<Term>> {
     }
     // What an earlier try has left.
     client.batch_execute("TRUNCATE gangway_jobs, gangway_files, gangway_pieces").await?;
-    Ok(term)
+    Ok(Some(term))
 }
 
 fn copy(dir: &Path, journal: &Journal, files: Files) -> anyhow::Result<u64> {
@@ -81,5 +98,6 @@ fn copy(dir: &Path, journal: &Journal, files: Files) -> anyhow::Result<u64> {
     // The counters come last, since they mark the database as whole.
     let mut state = Rows { entries: batch.entries, ..journal.store().state()? };
     state.counters.insert("last_segment".into(), last_segment);
+    state.counters.insert(MOVED_FROM.into(), journal.identity());
     shared.write(&state).map(|()| jobs)
 }

@@ -17,6 +17,7 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -46,7 +47,7 @@ impl Database {
     /// No error quotes the URL, since it can hold a password.
     pub fn new(url: &str) -> anyhow::Result<Database> {
         let is_url = url.starts_with("postgres://") || url.starts_with("postgresql://");
-        anyhow::ensure!(is_url, "--store takes a URL such as postgres://USER@HOST/DATABASE");
+        anyhow::ensure!(is_url, "--store and GANGWAY_STORE take a URL such as postgres://USER@HOST/DATABASE");
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         // These two are libpq's, and tokio-postgres leaves them to its caller.
         let (own, rest): (Vec<_>, Vec<_>) = query
@@ -66,7 +67,11 @@ impl Database {
             Host::Unix(_) => true,
         };
         let mode = match setting("sslmode=") {
-            None if config.get_hosts().iter().all(is_local) => SslMode::Disable,
+            None if config.get_hosts().iter().all(is_local)
+                && config.get_hostaddrs().iter().all(|ip| ip.is_loopback()) =>
+            {
+                SslMode::Disable
+            }
             Some("disable") => SslMode::Disable,
             Some("allow" | "prefer") => SslMode::Prefer,
             None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
@@ -88,11 +93,28 @@ impl Database {
             tokio::spawn(async move { drop((connection.await, on_close)) });
             anyhow::Ok(client)
         };
-        let client = RUNTIME.spawn(connect).await??;
+        let client = RUNTIME.spawn(connect).await?.map_err(|error| self.explain(error))?;
         // What is acknowledged must be durable, whatever the server's default is.
         let durable = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
         client.batch_execute(durable).await?;
         Ok(client)
+    }
+
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let code = error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
+        if code == Some(&SqlState::INVALID_CATALOG_NAME) {
+            return error.context("make the database first, with `createdb`");
+        }
+        let name = |host: &Host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(path) => path.display().to_string(),
+        };
+        let hosts: Vec<_> = self.config.get_hosts().iter().map(name).collect();
+        error.context(format!(
+            "at {}, port {}",
+            hosts.join(", "),
+            self.config.get_ports().first().unwrap_or(&5432)
+        ))
     }
 
     async fn connect_and_create_tables(&self, name: &str) -> anyhow::Result<Client> {
@@ -118,4 +140,25 @@ fn tls(mode: SslMode, root_file: Option<&str>) -> anyhow::Result<ClientConfig> {
         }
     }
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tls_is_off_by_default_only_on_this_machine() {
+        let is_plain =
+            |url| Database::new(url).is_ok_and(|database| database.config.get_ssl_mode() == SslMode::Disable);
+        assert!(
+            ["postgres://u@localhost/d", "postgres://u@[::1]/d", "postgres://db/d?sslmode=disable"]
+                .into_iter()
+                .all(is_plain)
+        );
+        assert!(
+            !["postgres://db/d", "postgres://localhost,db/d", "postgres:///d?hostaddr=192.0.2.1"]
+                .into_iter()
+                .any(is_plain)
+        );
+    }
 }

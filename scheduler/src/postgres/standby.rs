@@ -75,7 +75,8 @@ pub async fn lead_or_stand_by(
         config.bind().and_then(|(listener, address)| Ok((listener.local_addr()?, address)))?;
     let mut link = Link::new(&database);
     let Some(secrets) = shutdown.run_until_cancelled(secrets(&mut link)).await else { return Ok(()) };
-    let credentials = Arc::new(Credentials::new(secrets?, &address)?);
+    let secrets = secrets?;
+    let credentials = Arc::new(Credentials::new(secrets.clone(), &address)?);
     std::fs::write(dir.join(MARKER), "")?;
     let (schedulers, mut known) = watch::channel(Vec::new());
     let roll_call =
@@ -88,6 +89,16 @@ pub async fn lead_or_stand_by(
         let Some(term) = shutdown.run_until_cancelled(campaign(&mut link, &address, ended)).await else {
             return Ok(());
         };
+        if term
+            .within(share_secrets(&term.files, secrets.clone(), "NOTHING"))
+            .await
+            .is_ok_and(|now| now != secrets)
+        {
+            term.give_up().await;
+            anyhow::bail!(
+                "the cluster's credentials have been replaced since this scheduler started; start it again"
+            );
+        }
         tracing::info!(term = term.number, "taking the lead");
         let (config, storage, credentials, known) =
             (config.clone(), Storage::Shared(term.clone()), credentials.clone(), known.clone());
