@@ -3,6 +3,8 @@ ARG BUILDER_IMAGE=rust:1-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILDER_IMAGE} AS build
+# 0 builds much sooner, for tests.
+ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
 WORKDIR /src
 COPY . .
 RUN CARGO_PROFILE_RELEASE_STRIP=true cargo install --locked --path . --root /out && rm -rf target

@@ -34,6 +34,7 @@ services:
       args:
         BUILDER_IMAGE: ${BUILDER_IMAGE:-rust:1-bookworm}
         RUNTIME_IMAGE: ${RUNTIME_IMAGE:-debian:bookworm-slim}
+        CARGO_PROFILE_RELEASE_OPT_LEVEL: ${GANGWAY_OPT_LEVEL:-3}
     command:
       - gangway-scheduler
       - --state-dir=/state
