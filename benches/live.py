@@ -187,7 +187,7 @@ def artifacts() -> str:
 
 
 def simulate() -> str:
-    command = [BINARIES / "gangway", "simulate", "flood", "--policy", "fair"]
+    command = [str(BINARIES / "gangway"), "simulate", "flood", "--policy", "fair"]
     return f"{median(lambda: subprocess.run(command, check=True, capture_output=True), 3):.2f} s for the scenario flood"
 
 

@@ -214,5 +214,16 @@ def test_tls_is_verified(cluster, postgres):
 
 def test_the_cluster_tests_pass_on_postgres(postgres):
     """All but those that look into the embedded store's own files."""
-    tests = ["cargo", "test", "--test", "cluster", "--", "failures::", "results::", "artifacts::", "handover::"]
+    tests = [
+        "cargo",
+        "test",
+        "--test",
+        "cluster",
+        "--",
+        "--test-threads=3",
+        "failures::",
+        "results::",
+        "artifacts::",
+        "handover::",
+    ]
     subprocess.run(tests, cwd=ROOT, env=os.environ | {"GANGWAY_TEST_STORE": postgres.url}, check=True)
