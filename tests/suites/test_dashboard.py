@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import resource
 import shutil
 import subprocess
 import time
@@ -75,7 +76,7 @@ def test_a_drain_can_be_watched_from_start_to_end(cluster, browser):
     # With nothing to take its idle vcores, the drain lasts as long as the test needs.
     cluster.gangway("cancel", more)
     training = cluster.submit("--name=training", "-n", 12, "--gang", *HOLD)
-    cluster.submit("--name=streaming", "--time-limit=1h", "-n", 12, "--gang", *HOLD)
+    streaming = cluster.submit("--name=streaming", "--time-limit=1h", "-n", 12, "--gang", *HOLD)
     shows(browser, "#summary", "12 reserved, draining")
     (cluster.folder / "go0").touch()
     shows(browser, "#summary", "4 reserved, idle")
@@ -85,6 +86,8 @@ def test_a_drain_can_be_watched_from_start_to_end(cluster, browser):
     assert [count(browser, f"#executors i.{state}") for state in ["draining", "lent", "held"]] == [8, 2, 2]
     assert "spot" in shows(browser, "#pools")
     photograph(browser, "draining")
+    # It would reserve the same vcores next, and they would show as draining again.
+    cluster.gangway("cancel", streaming)
     for gate in ["go1", "go2"]:
         (cluster.folder / gate).touch()
     assert "2 paused" in shows(browser, "#summary", "12 running a gang")
@@ -140,6 +143,7 @@ def test_a_jobs_page_shows_its_graph_failures_and_logs_with_markup_as_text(clust
 
 
 def test_two_thousand_executors_and_a_million_tasks(cluster, browser):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     cluster.start_scheduler("--executor-timeout=10m")
     cluster.start("load", "gangway-load", "state/executor.access", "executors", "2000", "16")
     until("all have registered", lambda: len(cluster.json("executors")) == 2000)

@@ -15,6 +15,9 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
+/// Thousands of handshakes at once would time out, and these executors do not dial again.
+static JOINING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(32);
+
 pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()> {
     let registration = Registration { name, capacity: Amounts::vcores(vcores), ..Registration::default() };
     let hello =
@@ -24,6 +27,7 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
     up.send(Frame::of(&Up::Hello { hello, public_key }))?;
     let mut request = tonic::Request::new(UnboundedReceiverStream::new(frames));
     request.metadata_mut().insert(VERSION_KEY, VERSION.parse()?);
+    let joining = JOINING.acquire().await?;
     let connection =
         transport::connect(&access, &access.address, SCHEDULER_NAME).map_err(anyhow::Error::msg)?;
     let mut down = ControlClient::new(connection)
@@ -31,6 +35,7 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
         .session(request)
         .await?
         .into_inner();
+    drop(joining);
     let (mut heartbeats, mut first) = (tokio::time::interval(HEARTBEAT), 1);
     loop {
         let frame = tokio::select! {
