@@ -82,7 +82,7 @@ class S3:
             aws_access_key_id=KEY,
             aws_secret_access_key=SECRET,
             region_name="us-east-1",
-            config=botocore.config.Config(proxies={}, retries={"total_max_attempts": 1}),
+            config=botocore.config.Config(proxies={}, retries={"total_max_attempts": 6}),
         )
         until("the S3 server is ready", self.is_ready)
 

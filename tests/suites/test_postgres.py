@@ -213,7 +213,7 @@ def test_tls_is_verified(cluster, postgres):
 
 
 def test_the_cluster_tests_pass_on_postgres(postgres):
-    """All but those that look into the embedded store's own files."""
+    """Those of failures and stored results, but for two that are written for the embedded store's folder."""
     tests = [
         "cargo",
         "test",
@@ -226,4 +226,5 @@ def test_the_cluster_tests_pass_on_postgres(postgres):
         "artifacts::",
         "handover::",
     ]
+    tests += ["--skip=a_folder_is_uploaded", "--skip=under_a_low_descriptor_limit"]
     subprocess.run(tests, cwd=ROOT, env=os.environ | {"GANGWAY_TEST_STORE": postgres.url}, check=True)

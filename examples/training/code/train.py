@@ -23,7 +23,8 @@ def main() -> None:
         optimizer.step()
     a, b = layer.weight[0].tolist()
     fit = f"y = {a:.2f}a {b:+.2f}b {layer.bias.item():+.2f}"
-    print(f"rank {dist.get_rank()} of {dist.get_world_size()} on {os.environ['GANGWAY_EXECUTOR']}: {fit}")
+    # In one write, since torchrun's workers share a stdout.
+    print(f"rank {dist.get_rank()} of {dist.get_world_size()} on {os.environ['GANGWAY_EXECUTOR']}: {fit}\n", end="")
     dist.barrier()
     dist.destroy_process_group()
 
