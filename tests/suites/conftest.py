@@ -25,9 +25,16 @@ def until(what, condition):
     return value
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def unused_ports():
+    """Below the range that the kernel hands out, so that nothing takes one before its server listens there."""
+    automatic = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in range(automatic - 1 - os.getpid() % 16 * 1000, 1024, -1):
+        with contextlib.suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield port
+
+
+free_port = unused_ports().__next__
 
 
 class Cluster:
@@ -53,7 +60,7 @@ class Cluster:
             process.wait()
 
     def start_scheduler(self, *flags):
-        listen = json.loads(self.access.read_text())["address"] if self.access.exists() else "127.0.0.1:0"
+        listen = json.loads(self.access.read_text())["address"] if self.access.exists() else f"127.0.0.1:{free_port()}"
         self.start("scheduler", "gangway-scheduler", "--state-dir=state", f"--listen={listen}", *flags)
         until("the scheduler answers", lambda: self.attempt("executors").returncode == 0)
 
