@@ -113,6 +113,7 @@ impl Executors {
             self.classify(id);
             self.count(id, counted);
         }
+        self.kinds.reopen_all();
     }
 
     pub fn get(&self, id: ExecutorId) -> Option<&Executor> {
@@ -125,7 +126,10 @@ impl Executors {
 
     /// Those that may take any of the slots.
     pub fn usable_for(&self, slots: &[Slots]) -> impl Iterator<Item = (ExecutorId, &Executor)> {
-        let kinds = self.kinds.eligible_for(slots);
+        self.usable_in(self.kinds.eligible_for(slots))
+    }
+
+    pub fn usable_in(&self, kinds: FixedBitSet) -> impl Iterator<Item = (ExecutorId, &Executor)> {
         let eligible = if kinds.count_ones(..) == self.kinds.all.len() {
             Either::Left(self.iter())
         } else {

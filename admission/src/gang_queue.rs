@@ -79,9 +79,8 @@ impl GangQueue {
         self.gangs.insert(work, Gang { rank, shape, starved_at, fall_back_at, stalls: None });
     }
 
-    /// Returns whether the gang was there.
-    pub fn remove(&mut self, work: WorkId) -> bool {
-        let Some(gang) = self.gangs.remove(&work) else { return false };
+    pub fn remove(&mut self, work: WorkId) -> Option<Gang> {
+        let gang = self.gangs.remove(&work)?;
         if let Some(class) = self.classes.get_mut(&gang.shape) {
             class.members.remove(&gang.rank);
             if class.members.is_empty() {
@@ -92,7 +91,7 @@ impl GangQueue {
         gang.fall_back_at.map(|at| self.falling_back.remove(&(at, work)));
         self.stalled.remove(&work);
         self.without_limit -= usize::from(gang.shape.time_limit.is_none());
-        true
+        Some(gang)
     }
 
     pub fn get(&self, work: WorkId) -> Option<&Gang> {
@@ -115,21 +114,19 @@ impl GangQueue {
         below.next_back().map(|(shape, _)| shape.priority)
     }
 
-    /// Starts a walk over the `wanted` gangs of one priority that need at most `vcores`, by `key` and then rank.
-    pub fn walk(
+    /// The `wanted` shapes of one priority that need at most `vcores`, each with its gangs.
+    pub fn candidates(
         &self,
         priority: i32,
         vcores: u64,
         version: u64,
         wanted: impl Fn(&Shape) -> bool,
-        key: fn(&Shape) -> Duration,
-    ) -> Walk {
+    ) -> impl Iterator<Item = (&Shape, &BTreeSet<Rank>)> {
         let classes = self.classes.range::<Shape, _>(&Shape { priority, ..Shape::default() }..);
-        let heads = classes
-            .take_while(|(shape, _)| shape.priority == priority && u64::from(shape.vcores) <= vcores)
-            .filter(|(shape, class)| class.impossible_for != Some(version) && wanted(shape))
-            .filter_map(|(shape, class)| Some(Reverse((key(shape), *class.members.first()?))));
-        Walk { heads: heads.collect(), key }
+        classes
+            .take_while(move |(shape, _)| shape.priority == priority && u64::from(shape.vcores) <= vcores)
+            .filter(move |(shape, class)| class.impossible_for != Some(version) && wanted(shape))
+            .map(|(shape, class)| (&**shape, &class.members))
     }
 
     pub fn mark_impossible(&mut self, shape: &Shape, version: u64) {
@@ -138,13 +135,10 @@ impl GangQueue {
         }
     }
 
-    /// Returns whether any gang has become starved since the last call.
-    pub fn take_starved(&mut self, now: Time) -> bool {
-        let before = self.starving.len();
-        while self.starving.first().is_some_and(|&(at, _)| at <= now) {
-            self.starving.pop_first();
-        }
-        self.starving.len() < before
+    /// Gives each gang once, when it has become starved.
+    pub fn next_starved(&mut self, now: Time) -> Option<&Gang> {
+        self.starving.first().filter(|&&(at, _)| at <= now)?;
+        self.starving.pop_first().map(|(_, work)| &self.gangs[&work])
     }
 
     pub fn due_to_fall_back(&self, now: Time) -> Option<WorkId> {
@@ -164,21 +158,33 @@ impl Index<WorkId> for GangQueue {
     }
 }
 
-/// Visits the first gang of each shape, and the next of that shape only on request.
+/// Visits the first gang of each shape, by `key` and then rank, and the next of that shape only on request.
 pub(crate) struct Walk {
     heads: BinaryHeap<Reverse<(Duration, Rank)>>,
     key: fn(&Shape) -> Duration,
+    last: Option<Rank>,
 }
 
 impl Walk {
-    pub fn next(&mut self) -> Option<Rank> {
-        self.heads.pop().map(|Reverse((_, rank))| rank)
+    pub fn new(key: fn(&Shape) -> Duration) -> Self {
+        Walk { heads: BinaryHeap::new(), key, last: None }
     }
 
-    pub fn continue_after(&mut self, queue: &GangQueue, shape: &Shape, rank: Rank) {
-        let class = queue.classes.get(shape);
-        if let Some(&next) = class.and_then(|class| class.members.range((Excluded(rank), Unbounded)).next()) {
-            self.heads.push(Reverse(((self.key)(shape), next)));
-        }
+    pub fn next(&mut self) -> Option<Rank> {
+        self.last = self.heads.pop().map(|Reverse((_, rank))| rank);
+        self.last
+    }
+
+    /// Takes in these shapes, from behind the gang that was visited last.
+    pub fn include<'a>(&mut self, classes: impl Iterator<Item = (&'a Shape, &'a BTreeSet<Rank>)>) {
+        let rest = (self.last.map_or(Unbounded, Excluded), Unbounded);
+        let head = |(shape, members): (&Shape, &BTreeSet<Rank>)| {
+            Some(Reverse(((self.key)(shape), *members.range(rest).next()?)))
+        };
+        self.heads.extend(classes.filter_map(head));
+    }
+
+    pub fn continue_with(&mut self, queue: &GangQueue, shape: &Shape) {
+        self.include(queue.classes.get(shape).map(|class| (shape, &class.members)).into_iter());
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct Kinds {
     /// Where anything has changed since the present offers began, and since those before.
     changed: FixedBitSet,
     pub worth_trying: FixedBitSet,
+    /// Where a starved gang might now get a reservation that it could not get before.
+    pub reopened: FixedBitSet,
 }
 
 impl Default for Kinds {
@@ -64,6 +66,7 @@ impl Default for Kinds {
             with_free: FixedBitSet::new(),
             changed: FixedBitSet::new(),
             worth_trying: FixedBitSet::new(),
+            reopened: FixedBitSet::new(),
         };
         kinds.add_rules(Wishes::default());
         kinds
@@ -134,6 +137,15 @@ impl Kinds {
         self.worth_trying.union_with(&self.changed);
     }
 
+    pub fn reopen_for(&mut self, slots: &[Slots]) {
+        slots.iter().for_each(|slots| self.reopened.union_with(&self.rules[slots.rules.0 as usize].eligible));
+    }
+
+    pub fn reopen_all(&mut self) {
+        self.reopened.grow(self.all.len());
+        self.reopened.insert_range(..self.all.len());
+    }
+
     pub fn begin_offers(&mut self) {
         std::mem::swap(&mut self.worth_trying, &mut self.changed);
         self.changed.clear();
@@ -156,7 +168,7 @@ impl Kinds {
     pub fn start_afresh(&mut self) {
         self.keys = self.rules.iter().flat_map(|(_, verdicts)| verdicts.wishes.0.keys()).cloned().collect();
         (self.all, self.by_signature, self.with_free) = Default::default();
-        (self.changed, self.worth_trying) = Default::default();
+        (self.changed, self.worth_trying, self.reopened) = Default::default();
         self.rules
             .iter_mut()
             .for_each(|(_, verdicts)| (verdicts.eligible, verdicts.tiers) = Default::default());

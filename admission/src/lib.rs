@@ -62,8 +62,7 @@ pub struct Admission {
     blocking: BlockingQueue,
     /// No two share an executor.
     reservations: BTreeMap<Rank, Reservation>,
-    /// Whether a starved gang might now get a reservation that it could not get before.
-    reserve_again: bool,
+
     /// Executors that have gained room since the last offers.
     freed: Vec<ExecutorId>,
     /// When each avoided executor is trusted again.
@@ -83,7 +82,6 @@ impl Admission {
             gangs: GangQueue::default(),
             blocking: BlockingQueue::new(settings),
             reservations: BTreeMap::new(),
-            reserve_again: false,
             freed: Vec::new(),
             avoided: BTreeSet::new(),
             turn: Turn::default(),
@@ -124,7 +122,7 @@ impl Admission {
         if let Some(holder) = self.executors[id].holder {
             self.drop_reservation(holder);
         }
-        self.reserve_again = true;
+        self.executors.kinds.reopen_all();
         self.freed.push(id);
         self.refresh(id);
     }
@@ -159,11 +157,11 @@ impl Admission {
     }
 
     fn dequeue_gang(&mut self, work: WorkId) {
-        if let Some(gang) = self.gangs.get(work) {
+        if let Some(gang) = self.gangs.remove(work) {
             self.drop_reservation(gang.rank);
+            // The next gang of its shape may be able to reserve.
+            self.executors.kinds.reopen_for(&gang.shape.slots);
         }
-        // The next gang of its shape may be able to reserve.
-        self.reserve_again |= self.gangs.remove(work);
     }
 
     /// When [`Self::revive_offers`] must next be called if nothing else happens.

@@ -6,13 +6,11 @@ use fixedbitset::FixedBitSet;
 use gangway_common::{ExecutorId, Time};
 
 use crate::blocking_queue::Head;
+use crate::executors::Executors;
 use crate::fit::{Placement, demand};
-use crate::gang_queue::{Rank, Shape};
+use crate::gang_queue::{Rank, Shape, Walk};
 use crate::turn::Parts;
 use crate::{Admission, Decision, GangRequest, Resources, Share, TaskRequest, WorkId};
-
-/// Each reservation costs a pass over the executors to make, so the number that compete is bounded.
-const MOST_RESERVATIONS: usize = 16;
 
 impl Admission {
     /// Starts all that may start at `now`, and appends what the caller must do to `decisions`.
@@ -25,7 +23,7 @@ impl Admission {
             let was_active = self.turn.active;
             self.turn.forgive();
             if was_active {
-                self.reserve_again = true;
+                self.executors.kinds.reopen_all();
                 self.offer(decisions);
             }
         } else {
@@ -39,7 +37,7 @@ impl Admission {
             self.dequeue_gang(work);
             decisions.push(Decision::FallBack(work));
         }
-        if self.reserve_again {
+        if !self.executors.kinds.reopened.is_clear() {
             self.offer(decisions);
         }
         self.watch_drains();
@@ -47,8 +45,12 @@ impl Admission {
 
     fn advance(&mut self, now: Time, decisions: &mut Vec<Decision>) {
         self.now = self.now.max(now);
-        self.reserve_again |= self.turn.advance(self.now, 2.0 * self.settings.debt_for_a_turn());
-        self.reserve_again |= self.gangs.take_starved(self.now);
+        if self.turn.advance(self.now, 2.0 * self.settings.debt_for_a_turn()) {
+            self.executors.kinds.reopen_all();
+        }
+        while let Some(gang) = self.gangs.next_starved(self.now) {
+            self.executors.kinds.reopen_for(&gang.shape.slots);
+        }
         while let Some(&(_, id)) = self.avoided.first().filter(|&&(until, _)| until <= self.now) {
             self.avoided.pop_first();
             self.executors[id].avoided = false;
@@ -80,63 +82,54 @@ impl Admission {
             above = Some(priority);
         }
         self.resume_paused(decisions);
-        self.reserve_again = false;
+        self.executors.kinds.reopened.clear();
     }
 
     /// Gives starved gangs their reservations, oldest first, and starts those that are covered.
     fn serve_starved(&mut self, priority: i32, decisions: &mut Vec<Decision>) {
-        if !self.reserve_again && self.reservations.values().all(|reservation| reservation.missing > 0) {
-            return;
+        for covered in self.reservations.values().filter(|reservation| reservation.missing == 0) {
+            self.executors.kinds.reopen_for(&covered.shape.slots);
         }
-        let mut walk = self.gangs.walk(
-            priority,
-            self.executors.total.vcores,
-            self.executors.version,
-            |_| true,
-            |_| Duration::ZERO,
-        );
-        while let Some(rank) = walk.next()
-            && self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now)
-        {
+        let (mut walk, mut included) = (Walk::new(|_| Duration::ZERO), FixedBitSet::new());
+        loop {
+            // Serving one gang can reopen more of the cluster to younger ones.
+            let Executors { kinds, total, version, .. } = &self.executors;
+            if !kinds.reopened.is_subset(&included) {
+                let is_new = |shape: &Shape| {
+                    kinds.touches(&shape.slots, &kinds.reopened) && !kinds.touches(&shape.slots, &included)
+                };
+                walk.include(self.gangs.candidates(priority, total.vcores, *version, is_new));
+                included.union_with(&kinds.reopened);
+            }
+            let is_starved = |rank: &Rank| self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now);
+            let Some(rank) = walk.next().filter(is_starved) else { return };
             let shape = self.gangs[rank.work].shape.clone();
-            let reserved = self.reservations.contains_key(&rank);
-            if !reserved && (self.is_shut_out(rank, &shape) || self.yields_to_turn(&shape)) {
-                continue;
-            }
-            let mut placement = if reserved { None } else { self.place_gang(&self.gangs[rank.work]) };
-            if placement.is_none() {
-                if !reserved && self.reserve(rank).is_none() {
-                    continue;
-                }
-                if self.reservations[&rank].missing == 0 && self.make_way(rank, decisions) {
-                    placement = Some(self.reservations[&rank].placement());
-                }
-            }
-            walk.continue_after(&self.gangs, &shape, rank);
-            if let Some(placement) = placement {
-                self.start_gang(rank, &shape, placement, decisions);
-                // A turn that began any earlier would waste the drain that has just paid off.
-                self.begin_turn_if_owed();
+            if self.serve(rank, &shape, decisions).is_some() {
+                walk.continue_with(&self.gangs, &shape);
             }
         }
     }
 
-    /// Whether older reservations leave a gang nothing to reserve.
-    fn is_shut_out(&self, rank: Rank, shape: &Shape) -> bool {
-        let (kinds, mut claimed, mut rivals) = (&self.executors.kinds, FixedBitSet::new(), 0);
-        for (_, older) in self
-            .reservations
-            .range(..rank)
-            .filter(|(_, older)| kinds.compete(&older.shape.slots, &shape.slots))
-        {
-            rivals += 1;
-            if older.wants_every_vcore() {
-                claimed.union_with(&kinds.eligible_for(&older.shape.slots));
+    /// `None` if the gang can neither start nor reserve.
+    fn serve(&mut self, rank: Rank, shape: &Shape, decisions: &mut Vec<Decision>) -> Option<()> {
+        let mut placement = None;
+        if !self.reservations.contains_key(&rank) {
+            let kinds = self.kinds_left_for(rank, shape).filter(|_| !self.yields_to_turn(shape))?;
+            placement = self.place_gang(&self.gangs[rank.work]);
+            if placement.is_none() {
+                self.reserve(rank, kinds)?;
             }
         }
-        rivals >= MOST_RESERVATIONS
-            || rivals > 0
-                && shape.slots.iter().any(|slots| kinds.verdicts(slots.rules).eligible.is_subset(&claimed))
+        if placement.is_none() && self.reservations[&rank].missing == 0 && self.make_way(rank, decisions) {
+            placement = Some(self.reservations[&rank].placement());
+        }
+        if let Some(placement) = placement {
+            self.start_gang(rank, shape, placement, decisions);
+            self.move_reservations();
+            // A turn that began any earlier would waste the drain that has just paid off.
+            self.begin_turn_if_owed();
+        }
+        Some(())
     }
 
     fn begin_turn_if_owed(&mut self) {
@@ -164,15 +157,20 @@ impl Admission {
         };
         let kinds = &self.executors.kinds;
         let may_fit_now = |shape: &Shape| kinds.touches(&shape.slots, &kinds.worth_trying);
-        let mut walk =
-            self.gangs.walk(priority, self.executors.free, self.executors.version, may_fit_now, key);
+        let mut walk = Walk::new(key);
+        walk.include(self.gangs.candidates(
+            priority,
+            self.executors.free,
+            self.executors.version,
+            may_fit_now,
+        ));
         while let Some(rank) = walk.next() {
             let gang = &self.gangs[rank.work];
             let shape = gang.shape.clone();
             if self.reservations.contains_key(&rank) {
-                walk.continue_after(&self.gangs, &shape, rank);
+                walk.continue_with(&self.gangs, &shape);
             } else if let Some(placement) = self.place_gang(gang) {
-                walk.continue_after(&self.gangs, &shape, rank);
+                walk.continue_with(&self.gangs, &shape);
                 self.start_gang(rank, &shape, placement, decisions);
             }
         }

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use gangway_common::ExecutorId;
 
 use crate::executors::{Executor, Executors};
 use crate::fit::{Placement, largest_first};
-use crate::gang_queue::{Gang, Rank};
+use crate::gang_queue::{Gang, Rank, Shape};
 use crate::outlook::{Outlook, Viewpoint};
 use crate::reservation::Reservation;
 use crate::{Admission, Resources, Slots};
@@ -17,6 +19,8 @@ use crate::{Admission, Resources, Slots};
 const WEIGHED: usize = 512;
 /// How many of each sort a sample has, beyond one for each slot.
 const SAMPLED: usize = 32;
+/// Each reservation costs a pass over the executors to make, so the number that compete is bounded.
+const MOST_RESERVATIONS: usize = 16;
 
 impl Admission {
     pub(crate) fn viewpoint(&self, gang: &Gang) -> Viewpoint {
@@ -34,8 +38,33 @@ impl Admission {
             && self.fit(slots, capacities).is_some()
     }
 
-    /// Reserves for a starved gang among the executors that older reservations have left.
-    pub(crate) fn reserve(&mut self, rank: Rank) -> Option<()> {
+    /// The kinds of executor in which older reservations leave a gang anything to reserve.
+    pub(crate) fn kinds_left_for(&self, rank: Rank, shape: &Shape) -> Option<FixedBitSet> {
+        let kinds = &self.executors.kinds;
+        let mut left = kinds.eligible_for(&shape.slots);
+        for (count, older) in (1..).zip(self.older_rivals(rank, &shape.slots)) {
+            if older.wants_every_vcore() {
+                older
+                    .shape
+                    .slots
+                    .iter()
+                    .for_each(|slots| left.difference_with(&kinds.verdicts(slots.rules).eligible));
+            }
+            let has_none = |slots: &Slots| kinds.verdicts(slots.rules).eligible.is_disjoint(&left);
+            if count == MOST_RESERVATIONS || shape.slots.iter().any(has_none) {
+                return None;
+            }
+        }
+        Some(left)
+    }
+
+    fn older_rivals(&self, rank: Rank, slots: &[Slots]) -> impl Iterator<Item = &Reservation> {
+        let older = self.reservations.range(..rank).map(|(_, older)| older);
+        older.filter(move |older| self.executors.kinds.compete(&older.shape.slots, slots))
+    }
+
+    /// Reserves for a starved gang among the executors of these kinds that older reservations have left.
+    pub(crate) fn reserve(&mut self, rank: Rank, kinds: FixedBitSet) -> Option<()> {
         self.inherit_stalls(rank.work);
         let gang = &self.gangs[rank.work];
         let (shape, view) = (gang.shape.clone(), self.viewpoint(gang));
@@ -43,13 +72,13 @@ impl Admission {
             self.gangs.mark_impossible(&shape, self.executors.version);
             return None;
         }
-        let sample = self.sample(rank, &shape.slots).and_then(|sample| {
+        let sample = self.sample(rank, &shape.slots, &kinds).and_then(|sample| {
             self.plan_reservation(rank, view, sample.into_iter().map(|id| (id, &self.executors[id])))
         });
         let placement =
-            sample.or_else(|| self.plan_reservation(rank, view, self.executors.usable_for(&shape.slots)))?;
-        self.drop_rivals(rank, &shape.slots);
+            sample.or_else(|| self.plan_reservation(rank, view, self.executors.usable_in(kinds)))?;
         let executors: Vec<_> = placement.iter().map(|&(executor, _)| executor).collect();
+        executors.iter().for_each(|&executor| self.take_from_younger(executor, rank));
         self.reservations.insert(rank, Reservation::new(rank, shape, view, placement));
         for executor in executors {
             self.executors[executor].holder = Some(rank);
@@ -72,9 +101,8 @@ impl Admission {
     }
 
     /// Some with free vcores, some with tasks that make way, and some others.
-    fn sample(&self, rank: Rank, slots: &[Slots]) -> Option<Vec<ExecutorId>> {
+    fn sample(&self, rank: Rank, slots: &[Slots], eligible: &FixedBitSet) -> Option<Vec<ExecutorId>> {
         let kinds = &self.executors.kinds;
-        let eligible = kinds.eligible_for(slots);
         if eligible.ones().map(|kind| kinds.all[kind].members.len()).sum::<usize>() <= WEIGHED {
             return None;
         }
@@ -84,36 +112,49 @@ impl Admission {
         };
         let open = kinds
             .with_free
-            .intersection(&eligible)
+            .intersection(eligible)
             .flat_map(|kind| kinds.all[kind].by_open.iter().rev().map(|&(_, id)| id));
         let younger = self.reservations.range(rank..).flat_map(|(_, younger)| younger.idle.iter().copied());
         let mut sample: Vec<_> =
             open.filter(is_usable).take(most).chain(younger.filter(is_usable).take(most)).collect();
         sample.extend(self.executors.yielding.iter().copied().filter(is_usable).take(most));
-        sample.extend(self.executors.usable_for(slots).map(|(id, _)| id).filter(is_usable).take(most));
+        sample.extend(
+            self.executors.usable_in(eligible.clone()).map(|(id, _)| id).filter(is_usable).take(most),
+        );
         sample.sort_unstable();
         sample.dedup();
         Some(sample)
     }
 
+    /// A rival that is now first in line is planned afresh. Those behind it only move to the room that is left.
     pub(crate) fn drop_reservation(&mut self, rank: Rank) {
-        if let Some(shape) = self.reservations.get(&rank).map(|reservation| reservation.shape.clone()) {
-            self.drop_rivals(rank, &shape.slots);
+        let Some(shape) = self.release_reservation(rank) else { return };
+        let is_next = |younger: &&Reservation| {
+            self.executors.kinds.compete(&shape.slots, &younger.shape.slots)
+                && self.older_rivals(younger.rank, &younger.shape.slots).next().is_none()
+        };
+        let next = self.reservations.range(rank..).map(|(_, younger)| younger).filter(is_next);
+        for rank in next.map(|younger| younger.rank).collect::<Vec<_>>() {
+            self.release_reservation(rank);
         }
     }
 
-    /// Drops a gang's reservation, and the younger ones that were made from what it left. They are made again.
-    fn drop_rivals(&mut self, rank: Rank, slots: &[Slots]) {
-        let is_rival = |&other: &Rank, reservation: &mut Reservation| {
-            other == rank || self.executors.kinds.compete(slots, &reservation.shape.slots)
-        };
-        for (_, reservation) in self.reservations.extract_if(rank.., is_rival).collect::<Vec<_>>() {
-            self.reserve_again = true;
-            for &executor in reservation.shares.keys() {
-                self.executors[executor].holder = None;
-                self.refresh(executor);
-            }
+    fn take_from_younger(&mut self, id: ExecutorId, rank: Rank) {
+        if let Some(younger) = self.executors[id].holder.filter(|&holder| holder > rank) {
+            self.release_reservation(younger);
         }
+    }
+
+    /// A gang that still waits reserves again in the next offers.
+    fn release_reservation(&mut self, rank: Rank) -> Option<Arc<Shape>> {
+        let Reservation { shape, shares, .. } = self.reservations.remove(&rank)?;
+        self.executors.kinds.reopen_for(&shape.slots);
+        for executor in shares.into_keys() {
+            self.executors[executor].holder = None;
+            self.freed.push(executor);
+            self.refresh(executor);
+        }
+        Some(shape)
     }
 
     /// Brings the indexes and the executor's reservation up to date with it.
@@ -133,7 +174,10 @@ impl Admission {
                 unreserved = (outlook.room - reservation.demand_on(id)).vcores;
             } else {
                 self.executors[id].holder = None;
-                self.reserve_again |= !reservation.wants_every_vcore();
+                if !reservation.wants_every_vcore() {
+                    let kind = self.executors[id].kind;
+                    self.executors.kinds.reopened.grow_and_insert(kind);
+                }
             }
         }
         self.executors.reindex(id, unreserved);
@@ -154,8 +198,6 @@ impl Admission {
         for rank in short.map(|reservation| reservation.rank).collect::<Vec<_>>() {
             freed.iter().for_each(|&executor| self.move_slots_to(executor, rank));
         }
-        freed.clear();
-        self.freed = freed;
     }
 
     fn move_slots_to(&mut self, id: ExecutorId, rank: Rank) {
@@ -163,14 +205,15 @@ impl Admission {
         else {
             return;
         };
-        if !executor.is_usable() || executor.holder.is_some_and(|holder| holder < rank) {
+        if !executor.is_usable()
+            || !executor.is_left_for(rank)
+            || !self.executors.kinds.admits(&reservation.shape.slots, executor.kind)
+        {
             return;
         }
         let outlook = self.outlook(executor, reservation.view);
         while let Some((group, from)) = self.slot_worth_moving(rank, id, &outlook) {
-            if let Some(younger) = self.executors[id].holder.filter(|&holder| holder > rank) {
-                self.drop_reservation(younger);
-            }
+            self.take_from_younger(id, rank);
             self.executors[id].holder = Some(rank);
             self.reservations.entry(rank).and_modify(|reservation| reservation.move_slot(group, from, id));
             self.refresh(from);

@@ -100,6 +100,6 @@ impl Admission {
 
     pub(crate) fn stuck_task_ended(&mut self, stuck_at: Time) {
         self.gangs.stalled.retain(|_, stalled_at| *stalled_at < stuck_at);
-        self.reserve_again = true;
+        self.executors.kinds.reopen_all();
     }
 }
