@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gangway_client::{Client, v1};
 use gangway_common::job_file::JobFile;
 use gangway_common::limits;
-use gangway_common::plan::STDIN;
+use gangway_common::plan::{Mode, STDIN};
 use gangway_common::units::parse_duration;
 use serde_json::Value;
 
@@ -26,8 +27,8 @@ pub struct JobArgs {
     #[arg(long)]
     name: Option<String>,
     /// Whether stages run together and stream, or one after another
-    #[arg(long, value_parser = ["pipelined", "blocking"])]
-    mode: Option<String>,
+    #[arg(long, value_parser = mode_parser())]
+    mode: Option<Mode>,
     /// Higher goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
@@ -67,15 +68,15 @@ impl JobArgs {
                 )
             }
         };
-        let workdir = self.workdir.as_deref().or(file.parent()).unwrap_or(Path::new(""));
+        let workdir = self.workdir.as_deref().unwrap_or(folder_of(file));
         let workdir: PathBuf = std::env::current_dir()
             .context("cannot tell which folder this is")?
             .join(workdir)
             .components()
             .collect();
-        let mode = match self.mode.as_deref() {
-            Some("pipelined") => v1::Mode::Pipelined,
-            Some(_) => v1::Mode::Blocking,
+        let mode = match self.mode {
+            Some(Mode::Pipelined) => v1::Mode::Pipelined,
+            Some(Mode::Blocking) => v1::Mode::Blocking,
             None if self.stage.gang => v1::Mode::Pipelined,
             None => v1::Mode::Unspecified,
         };
@@ -110,11 +111,21 @@ impl JobArgs {
                     bail!("stdin has the job file, so the job cannot read it as well")
                 }
                 STDIN => client.upload_stream(&name, std::io::stdin()).await?,
-                _ => client.upload_path(&name, file.parent().unwrap_or(file).into()).await?,
+                _ => client.upload_path(&name, folder_of(file).into()).await?,
             });
         }
         Ok(())
     }
+}
+
+pub fn mode_parser() -> impl TypedValueParser<Value = Mode> {
+    PossibleValuesParser::new(["pipelined", "blocking"])
+        .map(|mode| if mode == "pipelined" { Mode::Pipelined } else { Mode::Blocking })
+}
+
+/// What a job file's paths are relative to. A pipe, as from `<(envsubst < job.yaml)`, has no folder of its own.
+pub fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|_| file.is_file() && !file.starts_with("/dev/stdin")).unwrap_or(Path::new(""))
 }
 
 /// Definitions are read as YAML, which takes some characters only as escapes.

@@ -1,5 +1,6 @@
 //! A scheduler and one executor inside this process, for `gangway up` and for the private cluster.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use gangway_client::Client;
 use gangway_common::units::count;
 use gangway_executor::Controls;
 use gangway_scheduler::{CLIENT_ACCESS, EXECUTOR_ACCESS, Scheduler};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -76,6 +78,11 @@ pub async fn with_private_cluster<T>(
     work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     daemon::LogArgs::default().start("error");
+    // Closing the terminal must not leave the folder behind. Under `nohup` there is no terminal.
+    if std::io::stderr().is_terminal() {
+        let (mut hangup, any) = (signal(SignalKind::hangup())?, signals.any.clone());
+        tokio::spawn(async move { hangup.recv().await.map(|()| any.cancel()) });
+    }
     let (dir, controls) = (tempfile::Builder::new().prefix("gangway-").tempdir()?, Controls::default());
     let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
     (scheduler.listen, scheduler.output_quota, scheduler.upload_quota) =

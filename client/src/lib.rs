@@ -12,6 +12,7 @@
 //! ```
 
 mod error;
+mod folder;
 mod retry;
 mod upload;
 
@@ -37,7 +38,7 @@ type Rpc = SchedulerClient<Connection>;
 #[derive(Clone)]
 pub struct Client {
     rpc: Rpc,
-    address: Arc<str>,
+    access: Arc<Access>,
     has_answered: Arc<AtomicBool>,
 }
 
@@ -51,7 +52,7 @@ impl Client {
         let connection =
             transport::connect(access, &access.address, SCHEDULER_NAME).map_err(Error::BadAccess)?;
         let rpc = SchedulerClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
-        Ok(Client { rpc, address: access.address.as_str().into(), has_answered: Arc::default() })
+        Ok(Client { rpc, access: access.clone().into(), has_answered: Arc::default() })
     }
 
     /// A request with no `key` gets a random one, so that sending it again cannot make two jobs.

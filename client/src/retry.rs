@@ -75,12 +75,12 @@ impl Client {
         let so_far = outage.get_or_insert_with(Instant::now).elapsed();
         let patience = match self.has_answered.load(Ordering::Relaxed) {
             true => LONGEST_OUTAGE,
-            false if self.address.contains(',') => FAILOVER,
+            false if self.access.has_standbys() => FAILOVER,
             false => Duration::ZERO,
         };
         if so_far >= patience {
             return Err(Error::Unreachable {
-                address: self.address.to_string(),
+                address: self.access.address.clone(),
                 cause: transport::describe(&status),
             });
         }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gangway_common::{Digest, Hashing};
+use gangway_proto::transport;
 
-use crate::{Client, Error, Result, v1};
+use crate::{Client, Error, Result, Rpc, v1};
 
 const PART_BYTES: usize = 1 << 20;
 
@@ -46,11 +47,12 @@ impl Client {
             .await?
             .found
         {
-            self.call(
-                Arc::new(file),
-                |mut rpc, file| async move { rpc.put_upload(parts(file, digest)).await },
-            )
-            .await?;
+            let connection = transport::connect_for_uploads(&self.access).map_err(Error::BadAccess)?;
+            let put = |_, file| {
+                let mut rpc = Rpc::new(connection.clone());
+                async move { rpc.put_upload(parts(file, digest)).await }
+            };
+            self.call(Arc::new(file), put).await?;
         }
         Ok(v1::Upload { path: name.to_owned(), sha256: wanted.sha256, folder: false })
     }
@@ -95,26 +97,10 @@ fn pack(folder: &Path, base: &Path, to: impl io::Write) -> io::Result<()> {
     archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
     let folder = folder.canonicalize()?;
-    let mut walk = ignore::WalkBuilder::new(&folder);
-    // Outside a repository, a `.gitignore` above the job's folder is not about it.
-    let in_repository = folder.ancestors().any(|above| above.join(".git").exists());
-    walk.require_git(in_repository).parents(in_repository).ignore(false).sort_by_file_name(Ord::cmp);
-    let base = Path::new(".").join(base).canonicalize()?;
-    let between = folder.ancestors().skip(1).take_while(|above| !in_repository && above.starts_with(&base));
-    let outer: Vec<_> =
-        between.map(|above| ignore::gitignore::Gitignore::new(above.join(".gitignore")).0).collect();
-    walk.filter_entry(move |entry| {
-        // A rule with `!` could otherwise bring a hidden file back.
-        let (is_hidden, is_dir) = (
-            entry.file_name().as_encoded_bytes().starts_with(b"."),
-            entry.file_type().is_some_and(|kind| kind.is_dir()),
-        );
-        entry.depth() == 0
-            || !is_hidden && !outer.iter().any(|rules| rules.matched(entry.path(), is_dir).is_ignore())
-    });
-    for entry in walk.build().skip(1) {
-        let entry = entry.map_err(io::Error::other)?;
-        if entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir() || kind.is_symlink()) {
+    for entry in crate::folder::walk(&folder, &Path::new(".").join(base).canonicalize()?) {
+        let entry = entry?;
+        let kind = entry.file_type();
+        if entry.depth() > 0 && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
             let name = entry.path().strip_prefix(&folder).map_err(io::Error::other)?;
             let added = archive.append_path_with_name(entry.path(), name);
             added.map_err(|error| io::Error::other(format!("{}: {error}", name.display())))?;

@@ -11,6 +11,8 @@ use crate::units::count;
 
 /// The named resource whose units have ids.
 pub const GPU: &str = "gpu";
+/// The variable that lists the GPUs which a process may use.
+pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Vcores, bytes of memory, and units of named resources.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

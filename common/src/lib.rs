@@ -12,7 +12,7 @@ pub mod questions;
 mod time;
 pub mod units;
 
-pub use amounts::{Amounts, GPU, resource_name};
+pub use amounts::{Amounts, GPU, VISIBLE_GPUS, resource_name};
 pub use digest::{Digest, Hashing};
 pub use ids::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 pub use time::Time;

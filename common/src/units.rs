@@ -6,6 +6,10 @@ use bytesize::ByteSize;
 
 /// Parses `30s`, `1.5h` or `2m 30s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // To the library that is months.
+    if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(format!("`{text}` is not a duration; write minutes with a small `m`"));
+    }
     humantime::parse_duration(text)
         .map_err(|_| format!("`{text}` is not a duration; write it with a unit, like 500ms, 30s, 10m or 2h"))
 }

@@ -69,6 +69,13 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("time_limit: 30", "4: `30` is not a duration"),
         ("memory: 512", "4: `512` is not a size"),
         ("run: twice", "4: "),
+        ("time_limit: 30M", "4: `30M` is not a duration; write minutes"),
+        ("output: ~/results", "4: `~` is not expanded"),
+        ("\n- name: b\n  run:\n    ! grep x y", "7: put quotes around a `run` that starts with `!`"),
+        (
+            "\n- {name: b, run: x, from: a, key: 1, partition: spread}",
+            "5: `key` goes only with `partition: hash`",
+        ),
         ("after: a", "2: the stages form a cycle: `a` waits for `a`"),
         ("env: {A=B: c}", "4: `env` cannot set"),
         ("input: ftp://host/x", "4: `ftp:` is not supported"),
@@ -148,4 +155,25 @@ fn large_jobs_are_ordinary_and_bombs_are_refused() {
     assert!(compile(&copied).unwrap_err().contains("may total at most 64.0 MiB"));
     assert!(compile(&"#".repeat(17 << 20)).unwrap_err().contains("at most 16.0 MiB"));
     assert!(compile("").is_err() && compile("stages: []").unwrap_err().contains("at least one stage"));
+}
+
+#[test]
+fn words_that_look_like_numbers_or_tags_stay_as_written() {
+    let plan = compile(
+        "stages:\n- {name: 2024_01, run: x, input: 007}\n- name: b\n  from: 2024_01\n  run: |\n    ! x\n",
+    );
+    let [a, b] = &plan.unwrap().stages[..] else { panic!() };
+    assert_eq!((&*a.input[0], &b.run), ("007", &Run::Script("! x\n".into())));
+}
+
+#[test]
+fn a_stages_preference_leaves_the_jobs_requirement_in_force() {
+    let term = "{matchExpressions: [{key: zone, operator: Exists}]}";
+    let job = format!(
+        "affinity: {{nodeAffinity: {{required: {{nodeSelectorTerms: [{term}]}}}}}}\nstages:
+- {{name: a, run: x, affinity: {{nodeAffinity: {{preferred: [{{weight: 1, preference: {term}}}]}}}}}}
+- {{name: b, run: x, affinity: {{}}}}"
+    );
+    let [a, b] = &compile(&job).unwrap().stages[..] else { panic!() };
+    assert_eq!((a.rules.required.len(), a.rules.preferred.len(), b.rules.required.len()), (1, 1, 0));
 }

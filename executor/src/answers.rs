@@ -1,6 +1,6 @@
 //! Answers the scheduler's questions about a stage.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -130,14 +130,7 @@ fn job_folder(workdir: &str) -> PathBuf {
 
 /// The files that the job reads, but for the stages that wait for `writer`.
 fn files_read(plan: &Plan, writer: StageId) -> io::Result<BTreeSet<PathBuf>> {
-    let mut followers: BTreeMap<StageId, Vec<StageId>> = BTreeMap::new();
-    for id in plan.stage_ids() {
-        plan[id].upstream().for_each(|earlier| followers.entry(earlier).or_default().push(id));
-    }
-    let (mut later, mut next, mut files) = (BTreeSet::new(), vec![writer], BTreeSet::new());
-    while let Some(id) = next.pop() {
-        next.extend(followers.remove(&id).into_iter().flatten().filter(|&follower| later.insert(follower)));
-    }
+    let (later, mut files) = (plan.all_after(writer), BTreeSet::new());
     for stage in plan.stage_ids().filter(|id| !later.contains(id)).map(|id| &plan[id]) {
         let items = match &stage.each {
             Some(Each::Glob(globs)) => &globs[..],

@@ -4,21 +4,20 @@ use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use gangway_common::VISIBLE_GPUS;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
-
 /// The ids of the GPUs to offer: those that this process may see, or `wanted` of them.
 pub fn machine_gpus(wanted: Option<u32>) -> Result<Vec<String>, String> {
-    let Ok(visible) = std::env::var(VISIBLE) else {
+    let Ok(visible) = std::env::var(VISIBLE_GPUS) else {
         return Ok((0..wanted.unwrap_or_else(installed)).map(|id| id.to_string()).collect());
     };
     // As CUDA reads it: the list ends at the first entry that names no device.
     let names_one = |id: &&str| id.parse::<u32>().is_ok() || id.starts_with("GPU-") || id.starts_with("MIG-");
     let ids: Vec<_> = visible.split(',').map(str::trim).take_while(names_one).map(str::to_owned).collect();
     let wanted = wanted.map_or(ids.len(), |wanted| wanted as usize);
-    let too_few = || format!("{wanted} GPUs are to be offered, but {VISIBLE} lists {}", ids.len());
+    let too_few = || format!("{wanted} GPUs are to be offered, but {VISIBLE_GPUS} lists {}", ids.len());
     ids.get(..wanted).map(<[String]>::to_vec).ok_or_else(too_few)
 }
 
@@ -62,7 +61,7 @@ impl Gpus {
     }
 }
 
-/// The value for [`VISIBLE`].
+/// The value for [`VISIBLE_GPUS`].
 pub fn list(gpus: &[Gpu]) -> String {
     gpus.iter().map(|gpu| gpu.all.ids[gpu.position].as_str()).collect::<Vec<_>>().join(",")
 }

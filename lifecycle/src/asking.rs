@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gangway_common::job_file::check_sizes;
-use gangway_common::plan::{Each, Plan};
+use gangway_common::plan::{Each, OnFailure, Plan};
 use gangway_common::protocol::Order;
 use gangway_common::questions::{Answer, Input, Origin, Question};
 use gangway_common::{Digest, ExecutorId, JobId, StageId, TaskId};
@@ -18,6 +18,8 @@ pub(crate) struct Answers {
     input: Option<Arc<Input>>,
     claim: Option<Arc<str>>,
     pub has_manifest: bool,
+    /// Why the stage cannot run, in a job that goes on without it.
+    pub refusal: Option<String>,
 }
 
 impl Answers {
@@ -34,6 +36,7 @@ impl Answers {
 
     /// For a retry, so that files which were mended are read. Those that some task has had its cut of stay.
     pub fn forget(&mut self, input_was_read: bool) {
+        self.refusal = None;
         self.input.take_if(|_| !input_was_read);
         let mut files = self.input.iter().flat_map(|input| &input.files);
         self.artifacts.take_if(|_| !files.any(|file| matches!(file.origin, Origin::Artifact(_))));
@@ -160,6 +163,7 @@ impl Cluster {
         }
         let (job, executor) = (&self.jobs[&id], self.executor_name(executor));
         let name = &job.plan[stage].name;
+        let goes_on = job.plan.on_failure == OnFailure::Continue && !job[stage].is_settled();
         let answer = match answer {
             // A task has had to run again in the meantime.
             Ok(Answer::Manifest) if !job[stage].is_settled() => return,
@@ -175,6 +179,10 @@ impl Cluster {
         }
         match answer {
             Ok(answer) => self.record_first(id, Record::Answered { stage, answer }),
+            Err(cause) if goes_on => {
+                self.record_first(id, Record::Refused { stage, cause });
+                self.review_job(id);
+            }
             Err(cause) => self.stop_job(id, Ending::Failed(cause)),
         }
     }

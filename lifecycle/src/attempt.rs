@@ -10,7 +10,7 @@ use gangway_common::{AttemptId, ExecutorId, JobId, TaskAttempt, TaskId, Time, li
 use crate::gang::Gang;
 use crate::queueing::work;
 use crate::record::{Cause, End, Ending, Launched, Record, Verdict};
-use crate::{Cluster, Job};
+use crate::{Cluster, RunningTask};
 
 pub(crate) struct Attempt {
     pub job: JobId,
@@ -19,6 +19,15 @@ pub(crate) struct Attempt {
     /// The executor whose taint had it stopped, and that in words.
     pub evicted: Option<(ExecutorId, String)>,
     pub kind: Kind,
+}
+
+impl Attempt {
+    pub fn executors(&self) -> Vec<ExecutorId> {
+        match &self.kind {
+            Kind::Task(running) => vec![running.launch.executor],
+            Kind::Gang(gang) => gang.executors().collect(),
+        }
+    }
 }
 
 pub(crate) enum Kind {
@@ -33,22 +42,7 @@ pub(crate) struct BlockingTask {
     pub paused_at: Option<Time>,
 }
 
-/// A task's present attempt.
-#[derive(Clone, Copy, Debug)]
-pub struct RunningTask {
-    pub launch: Launched,
-    pub paused: bool,
-}
-
 impl Cluster {
-    pub fn running_task(&self, job: &Job, task: TaskId) -> Option<RunningTask> {
-        let (launch, paused) = match &self.attempts[job[task.stage].running.get(&task.index)?].kind {
-            Kind::Task(running) => (running.launch, running.paused_at.is_some()),
-            Kind::Gang(gang) => (gang.launch_of(task), false),
-        };
-        Some(RunningTask { launch, paused })
-    }
-
     pub(crate) fn is_running_on(&self, executor: ExecutorId, id: TaskAttempt) -> bool {
         self.attempts.get(&id.attempt).filter(|attempt| attempt.job == id.job).is_some_and(|attempt| {
             match &attempt.kind {
@@ -84,11 +78,10 @@ impl Cluster {
     pub(crate) fn order_stop(&mut self, id: AttemptId) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         attempt.stopping = true;
-        let executors: Vec<_> = match &attempt.kind {
-            Kind::Task(running) => vec![running.launch.executor],
-            Kind::Gang(gang) => gang.executors().collect(),
-        };
-        executors.into_iter().for_each(|executor| self.order(executor, Order::Stop { attempt: id }));
+        attempt
+            .executors()
+            .into_iter()
+            .for_each(|executor| self.order(executor, Order::Stop { attempt: id }));
     }
 
     /// Fails a running task for good, whatever it goes on to report.
@@ -130,12 +123,13 @@ impl Cluster {
         if let Some(usage) = usage {
             self.record(id.job, Record::Used { task: id.task, usage });
         }
-        let evicted = self.attempts[&id.attempt].evicted.as_ref().filter(|(from, _)| *from == executor);
+        let attempt = &self.attempts[&id.attempt];
+        // A gang can be stopping because a member has noticed the shutdown first.
+        let may_be_shutdown = !attempt.stopping || matches!(attempt.kind, Kind::Gang(_));
+        let evicted = attempt.evicted.as_ref().filter(|(from, _)| *from == executor);
         let cause = match (outcome, evicted) {
             (Outcome::Stopped, Some((_, cause))) => Cause::Lost(cause.clone()),
-            (Outcome::Stopped, _)
-                if !self.attempts[&id.attempt].stopping && self.executors[&executor].leaving =>
-            {
+            (Outcome::Stopped, _) if may_be_shutdown && self.executors[&executor].leaving => {
                 Cause::Lost(format!("executor {} shut down", self.executor_name(executor)))
             }
             (outcome, _) => Cause::Reported(outcome),

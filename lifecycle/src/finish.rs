@@ -79,9 +79,12 @@ impl Cluster {
         self.release_rules(id);
         self.handovers.forget_job(id);
         for executor in std::mem::take(&mut self.job_mut(id).executors) {
-            self.executors
-                .entry(executor)
-                .and_modify(|executor| _ = (executor.sent.remove(&id), executor.jobs.remove(&id)));
+            if let Some(executor) = self.executors.get_mut(&executor) {
+                executor.sent.remove(&id);
+                executor.jobs.remove(&id);
+                // It drops the job's questions unanswered.
+                executor.asked.retain(|&(job, _)| job != id);
+            }
             self.order(executor, self.jobs[&id].parting_order());
         }
     }
@@ -128,7 +131,9 @@ impl Job {
     }
 
     fn describe_failures(&self) -> Option<String> {
-        let stage = self.plan.stage_ids().find(|&stage| self[stage].failed > 0)?;
+        let Some(stage) = self.plan.stage_ids().find(|&stage| self[stage].failed > 0) else {
+            return self.plan.stage_ids().find_map(|stage| self[stage].answers.refusal.clone());
+        };
         let (index, _) = self[stage].tasks().find(|(_, task)| task.state == TaskState::Failed)?;
         let first = self.describe_failure(TaskId { stage, index });
         Some(match self.plan.stage_ids().map(|stage| self[stage].failed).sum::<u32>() - 1 {

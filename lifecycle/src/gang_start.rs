@@ -18,9 +18,7 @@ impl Cluster {
         self.job_mut(id)[leader].queued = false;
         let job = &self.jobs[&id];
         let region = job.region(leader);
-        self.effects.gang_waits.extend(
-            region.iter().filter_map(|&stage| job.ready_at(stage)).max().map(|ready| self.now - ready),
-        );
+        self.effects.gang_waits.push(self.now - job.region_ready_at(&region));
         let mut stages: BTreeMap<StageId, Vec<ExecutorId>> = BTreeMap::new();
         for (index, group) in slots(&job.plan, &region).iter().enumerate() {
             let tasks = |share: &Share| (share.counts[index] * group.per_executor.unwrap_or(1)) as usize;

@@ -54,10 +54,7 @@ pub(crate) struct StartedGang {
 
 impl Job {
     pub(crate) fn new(id: JobId, plan: Arc<Plan>, key: String, queued_at: Time) -> Job {
-        let mut stages: Vec<_> = plan.stages.iter().map(|_| Progress::default()).collect();
-        for id in plan.stage_ids() {
-            plan[id].upstream().for_each(|earlier| stages[earlier.index()].downstream.push(id));
-        }
+        let mut stages: Vec<_> = plan.downstream().into_iter().map(Progress::new).collect();
         for region in regions(&plan).into_iter().filter(|region| region.gang) {
             let members: Arc<[StageId]> = region.stages.into();
             members.iter().for_each(|member| stages[member.index()].gang = Some(members.clone()));
@@ -166,6 +163,10 @@ impl Job {
         self.prerequisites(stage).try_fold(self.queued_at, later)
     }
 
+    pub(crate) fn region_ready_at(&self, region: &[StageId]) -> Time {
+        region.iter().filter_map(|&stage| self.ready_at(stage)).fold(self.queued_at, Time::max)
+    }
+
     /// Whether the stage's tasks write their stdout to disk for some reader.
     pub(crate) fn materializes(&self, stage: StageId) -> bool {
         self.plan[stage].readers.iter().any(|reader| !self.same_region(reader.stage, stage))
@@ -188,6 +189,10 @@ impl Job {
                 self.take_answer(stage, Answer::Input(Arc::new(format_1::input(files))))
             }
             Record::Answered { stage, ref answer } => self.take_answer(stage, answer.clone()),
+            Record::Refused { stage, ref cause } => {
+                self[stage].answers.refusal = Some(cause.clone());
+                self.block(vec![stage]);
+            }
             Record::Moved { stage, ref tasks, to } => self[stage].move_outputs(tasks, to),
             Record::Used { task, usage } => self[task.stage].set_usage(task.index, usage),
             Record::Launched { task, launch } => _ = self.launched.insert(task, launch),
@@ -252,6 +257,11 @@ impl Job {
                 }
             }
         }
+        self.block(stages);
+    }
+
+    /// Skips these stages whole, with all that depends on them.
+    fn block(&mut self, mut stages: Vec<StageId>) {
         while let Some(stage) = stages.pop() {
             if !self[stage].is_settled() {
                 self[stage].blocked = true;
@@ -263,7 +273,9 @@ impl Job {
     fn revive(&mut self, raise: Raise, at: Time) {
         (self.queued_at, self.started_at, self.finished_at, self.ending) = (at, None, None, None);
         self.delivered = TaskId::FIRST;
+        let any_failed = self.stages.iter().any(|stage| stage.failed > 0);
         for id in self.plan.stage_ids() {
+            let is_meant = self[id].failed > 0 || !any_failed;
             self[id].revive();
             if self[id].is_settled() {
                 continue;
@@ -272,8 +284,12 @@ impl Job {
             let input_was_read = self[id].tasks().any(|(_, task)| task.digest != 0);
             self[id].answers.forget(input_was_read);
             let stage = &mut Arc::make_mut(&mut self.plan).stages[id.index()];
-            stage.resources.memory = raise.memory.unwrap_or(stage.resources.memory);
-            stage.time_limit = raise.time_limit.or(stage.time_limit);
+            let (memory, time_limit) = (stage.resources.memory, stage.time_limit);
+            let new_memory = raise.memory.filter(|&new| is_meant || (1..new).contains(&memory));
+            let new_limit =
+                raise.time_limit.filter(|&new| is_meant || time_limit.is_some_and(|old| old < new));
+            (stage.resources.memory, stage.time_limit) =
+                (new_memory.unwrap_or(memory), new_limit.or(time_limit));
         }
     }
 }

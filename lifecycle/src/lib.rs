@@ -24,6 +24,7 @@ mod reconnect;
 mod record;
 mod requests;
 mod restore;
+mod running;
 mod scaling;
 mod submit;
 mod taints;
@@ -37,7 +38,6 @@ use gangway_common::protocol::{Output, Report};
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, Time};
 use rustc_hash::FxHashMap;
 
-pub use attempt::RunningTask;
 pub use effects::{Change, Effects};
 pub use finish::RetryError;
 pub use job::{Job, JobState};
@@ -46,6 +46,7 @@ pub use pools::{Launch, LaunchFailure, LaunchState, Pool, PoolSettings, Request,
 pub use progress::{Note, Progress, Task, TaskState};
 pub use reconnect::Welcome;
 pub use record::{Ending, Launched, Raise, Record};
+pub use running::RunningTask;
 pub use submit::SubmitError;
 pub use why::{Prospects, Reason, Waiting};
 

@@ -97,6 +97,10 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub(crate) fn new(downstream: Vec<StageId>) -> Progress {
+        Progress { downstream, ..Progress::default() }
+    }
+
     pub(crate) fn set_count(&mut self, count: u32, held: bool) {
         let all = std::iter::once(0..count).collect();
         (self.waiting, self.held) = if held { (RangeSet::new(), all) } else { (all, RangeSet::new()) };

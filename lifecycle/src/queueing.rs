@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gangway_admission::{GangRequest, WorkId};
 use gangway_common::plan::Plan;
-use gangway_common::{JobId, StageId, Time};
+use gangway_common::{JobId, StageId};
 
 use crate::{Cluster, Job};
 
@@ -97,7 +97,9 @@ impl Cluster {
     fn gang_request(&self, job: &Job, region: &[StageId]) -> GangRequest {
         let plan = &job.plan;
         let slots = self.gang_slots(job, plan, region);
-        let queued_at = region.iter().filter_map(|&stage| job.ready_at(stage)).fold(job.queued_at, Time::max);
+        let queued_at = job.region_ready_at(region);
+        // A gang that runs again keeps its place, but the time that it ran is not time waited.
+        let waits_since = queued_at.max(job[region[0]].task(0).ended);
         let hopeless = self.settings.fixed_size && !self.admission.could_fit(&slots);
         let fall_back_at = plan.fallback_after.filter(|_| can_fall_back(plan, region));
         GangRequest {
@@ -105,7 +107,7 @@ impl Cluster {
             priority: plan.priority,
             queued_at,
             time_limit: gang_time_limit(plan, region),
-            fall_back_at: fall_back_at.map(|after| if hopeless { self.now } else { queued_at + after }),
+            fall_back_at: fall_back_at.map(|after| if hopeless { self.now } else { waits_since + after }),
         }
     }
 }

@@ -80,18 +80,19 @@ impl Cluster {
         if registration.pooled && !self.is_requested(&registration.name) {
             return Err(JoinError::GivenUp);
         }
-        let mut added_taints = Vec::new();
+        let (mut added_taints, mut draining) = (Vec::new(), false);
         if let Some(namesake) = self.executor_named(&registration.name) {
             if self.executors[&namesake].stored.registration.home != registration.home {
                 return Err(JoinError::NameTaken(registration.name));
             }
             added_taints
                 .extend(self.executors[&namesake].stored.added_taints.iter().map(|(taint, _)| taint.clone()));
+            draining = self.executors[&namesake].stored.draining;
             // Nothing can be left of its earlier tasks: their keepers held the work folder's lock.
             self.lose_executor(namesake, Some("restarted"));
         }
         let id = ExecutorId(self.next_id());
-        let stored = StoredExecutor { registration, ..StoredExecutor::default() };
+        let stored = StoredExecutor { registration, draining, ..StoredExecutor::default() };
         self.effects.changes.push(Change::Executor(id, stored.clone()));
         self.insert_executor(id, stored, 0);
         self.launch_arrived(id);

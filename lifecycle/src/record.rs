@@ -90,6 +90,11 @@ pub enum Record {
         tasks: Vec<u32>,
         to: ExecutorId,
     },
+    /// A question about the stage had no good answer, and the job goes on without it.
+    Refused {
+        stage: StageId,
+        cause: String,
+    },
 }
 
 /// One attempt of one task.
@@ -146,7 +151,7 @@ pub enum Ending {
     Cancelled,
 }
 
-/// New limits for the stages that a retry runs again.
+/// New limits for the stages that failed. Other stages keep theirs where those are higher.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Raise {
     pub memory: Option<u64>,

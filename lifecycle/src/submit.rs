@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gangway_admission::{Explanation, NAMES};
 use gangway_common::JobId;
-use gangway_common::plan::{Plan, Stage, regions};
+use gangway_common::plan::{Plan, regions};
 
 use crate::queueing::can_fall_back;
 use crate::{Cluster, Job, Record};
@@ -34,19 +34,11 @@ impl Cluster {
     /// Queues a job. Repeating a submission with the same non-empty `key` gives the same job.
     pub fn submit(&mut self, plan: Plan, key: String) -> Result<JobId, SubmitError> {
         if let Some(&id) = self.by_key.get(&key) {
-            // A retry can have raised the limits in the stored plan, so those are not compared.
-            let (stored, new) = (&self.jobs[&id].plan, &plan);
-            let commands = |plan: &Plan| -> Vec<_> {
-                let essence = |stage: &Stage| {
-                    (stage.run.clone(), stage.env.clone(), stage.each.clone(), stage.artifacts.clone())
-                };
-                plan.stage_ids()
-                    .map(|id| (essence(&plan[id]), (!plan.has_open_count(id)).then_some(plan[id].tasks)))
-                    .collect()
+            return if is_same_job(&self.jobs[&id].plan, plan) {
+                Ok(id)
+            } else {
+                Err(SubmitError::KeyTaken(id))
             };
-            let same =
-                (&stored.name, stored.stdin) == (&new.name, new.stdin) && commands(stored) == commands(new);
-            return if same { Ok(id) } else { Err(SubmitError::KeyTaken(id)) };
         }
         let (id, plan) = (JobId(self.last_job.0 + 1), Arc::new(plan));
         self.jobs.insert(id, Box::new(Job::new(id, plan.clone(), key.clone(), self.now)));
@@ -96,4 +88,15 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// A retry can have changed the stored plan's limits, and its items its counts, so those are not compared.
+fn is_same_job(stored: &Plan, mut new: Plan) -> bool {
+    for ((id, known), stage) in stored.stage_ids().zip(&stored.stages).zip(&mut new.stages) {
+        (stage.resources.memory, stage.time_limit) = (known.resources.memory, known.time_limit);
+        if stored.has_open_count(id) {
+            stage.tasks = known.tasks;
+        }
+    }
+    *stored == new
 }

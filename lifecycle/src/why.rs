@@ -134,32 +134,6 @@ impl Cluster {
             pools,
         }
     }
-
-    /// How many tasks of the stage have been started and have not ended.
-    pub fn started_tasks(&self, job: &Job, stage: StageId) -> u32 {
-        match job[stage].running.values().next().map(|id| &self.attempts[id].kind) {
-            Some(Kind::Gang(gang)) => gang.live_members(stage),
-            _ => job[stage].running() - job[stage].prefetched,
-        }
-    }
-
-    pub fn paused_tasks(&self, job: &Job, stage: StageId) -> u32 {
-        let paused =
-            |id: &&_| matches!(&self.attempts[id].kind, Kind::Task(running) if running.paused_at.is_some());
-        if job.plan[stage].pausable { job[stage].running.values().filter(paused).count() as u32 } else { 0 }
-    }
-
-    /// The executors on which the job has tasks now.
-    pub fn executors_of(&self, job: &Job) -> BTreeSet<ExecutorId> {
-        let mut executors = BTreeSet::new();
-        for attempt in &job.attempts {
-            match &self.attempts[attempt].kind {
-                Kind::Task(running) => _ = executors.insert(running.launch.executor),
-                Kind::Gang(gang) => executors.extend(gang.executors()),
-            }
-        }
-        executors
-    }
 }
 
 /// A job can have many thousands of stages, and the first reasons are the ones that matter.

@@ -1,5 +1,6 @@
 //! Object storage: S3 and its kind, Google Cloud Storage and Azure Blob Storage.
 
+mod aws;
 mod buckets;
 mod reader;
 mod upload;
@@ -77,10 +78,6 @@ impl Place {
         // That is the version of every object in a bucket that keeps none.
         let id = version.filter(|id| id != "null");
         Ok(Pinned { place: self, version: ObjectVersion { size, e_tag, id } })
-    }
-
-    pub async fn stream(&self) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
-        Ok(self.store.get(&self.key).await.map_err(describe)?.into_stream().map_err(describe).boxed())
     }
 
     pub async fn read(&self) -> io::Result<Bytes> {

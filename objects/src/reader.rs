@@ -3,6 +3,8 @@
 use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use gangway_common::questions::ObjectVersion;
 use object_store::GetOptions;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,6 +14,7 @@ use crate::{Place, TRANSFERS, wait};
 /// Ranges start small, since many readers want only a header or the end of a line.
 const FIRST_RANGE: u64 = 64 << 10;
 const LARGEST_RANGE: u64 = 8 << 20;
+const RANGES_AT_ONCE: usize = 3;
 
 /// If the object is replaced, this is read all the same where the bucket keeps versions. Elsewhere reads fail.
 #[derive(Clone)]
@@ -31,6 +34,24 @@ impl Pinned {
             ahead: None,
         }
     }
+
+    /// In ranges, so that the limits on one request's time and retries do not limit the object's size.
+    pub fn stream(self) -> BoxStream<'static, io::Result<Bytes>> {
+        let starts = (0..self.version.size).step_by(LARGEST_RANGE as usize);
+        let requests = starts.filter_map(move |start| self.request(start, LARGEST_RANGE));
+        futures::stream::iter(requests).buffered(RANGES_AT_ONCE).map(|read| read?).boxed()
+    }
+
+    /// `None` past the end.
+    fn request(&self, start: u64, bytes: u64) -> Option<Request> {
+        let Pinned { place, version: ObjectVersion { size, e_tag, id } } = self.clone();
+        let range = Some(start..size.min(start + bytes)).filter(|range| !range.is_empty())?;
+        // Some stores compare the tag with that of the latest version, whichever is asked for.
+        let if_match = e_tag.filter(|_| id.is_none());
+        let options =
+            GetOptions { range: Some(range.into()), if_match, version: id, ..GetOptions::default() };
+        Some(AbortOnDropHandle::new(TRANSFERS.spawn(async move { place.get(options).await })))
+    }
 }
 
 type Request = AbortOnDropHandle<io::Result<Bytes>>;
@@ -45,15 +66,10 @@ struct Reader {
 
 impl Reader {
     fn request(&mut self) -> Option<Request> {
-        let Pinned { place, version: ObjectVersion { size, e_tag, id } } = self.pinned.clone();
-        let range =
-            Some(self.next..size.min(self.next + self.range_bytes)).filter(|range| !range.is_empty())?;
-        (self.next, self.range_bytes) = (range.end, LARGEST_RANGE.min(4 * self.range_bytes));
-        // Some stores compare the tag with that of the latest version, whichever is asked for.
-        let if_match = e_tag.filter(|_| id.is_none());
-        let options =
-            GetOptions { range: Some(range.into()), if_match, version: id, ..GetOptions::default() };
-        Some(AbortOnDropHandle::new(TRANSFERS.spawn(async move { place.get(options).await })))
+        let request = self.pinned.request(self.next, self.range_bytes)?;
+        (self.next, self.range_bytes) =
+            (self.next + self.range_bytes, LARGEST_RANGE.min(4 * self.range_bytes));
+        Some(request)
     }
 }
 

@@ -34,6 +34,10 @@ impl Access {
         self.address.split(',').map(str::trim)
     }
 
+    pub fn has_standbys(&self) -> bool {
+        self.addresses().count() > 1
+    }
+
     pub fn load(path: &Path) -> Result<Access, AccessError> {
         let text =
             std::fs::read_to_string(path).map_err(|error| AccessError::Unreadable(path.into(), error))?;

@@ -19,3 +19,8 @@ pub fn from_timestamp(timestamp: Timestamp) -> Time {
     let (seconds, nanos) = (timestamp.seconds.max(0) as u64, timestamp.nanos.max(0) as u64);
     Time(seconds.saturating_mul(1_000_000).saturating_add(nanos / 1000))
 }
+
+/// Unlike [`std::time::Instant`], it goes on while the machine is suspended.
+pub fn uptime() -> std::time::Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
+}

@@ -45,15 +45,24 @@ pub fn executor_name(id: ExecutorId) -> String {
 /// after it breaks. A list of addresses is searched for the scheduler that leads.
 pub fn connect(access: &Access, address: &str, name: &str) -> Result<Connection, String> {
     let access = Access { address: address.into(), ..access.clone() };
+    open(&access, name, if access.has_standbys() { LEADER_KEEPALIVE } else { (KEEPALIVE, KEEPALIVE) })
+}
+
+/// On a slow line a ping waits behind the data, for longer than a leader is given to answer.
+pub fn connect_for_uploads(access: &Access) -> Result<Connection, String> {
+    open(access, SCHEDULER_NAME, (KEEPALIVE, 6 * KEEPALIVE))
+}
+
+fn open(access: &Access, name: &str, (ping, pong): (Duration, Duration)) -> Result<Connection, String> {
     let has_port = |address: &str| {
         address.parse::<Uri>().is_ok_and(|uri| uri.port().is_some() && uri.scheme().is_none())
     };
     if let Some(unfit) = access.addresses().find(|address| !has_port(address)) {
         return Err(format!("`{unfit}` is not an address of the form HOST:PORT"));
     }
-    let dialler = Dialler::new(&access, name, &[b"h2"])
+    let dialler = Dialler::new(access, name, &[b"h2"])
         .map_err(|error| format!("the access file's `ca` is not a certificate: {}", root_cause(&*error)))?;
-    let (ping, pong) = if address.contains(',') { LEADER_KEEPALIVE } else { (KEEPALIVE, KEEPALIVE) };
+
     // The dialler adds TLS, so tonic must not.
     let channel = Endpoint::from_static("http://gangway")
         .http2_keep_alive_interval(ping)

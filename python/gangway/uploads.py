@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from gangway.connection import Connection
+from gangway.folder import walk
 from gangway.v1 import scheduler_pb2 as v1
 
 PART_BYTES = 1 << 20
@@ -16,7 +17,7 @@ PART_BYTES = 1 << 20
 
 def upload(connection: Connection, name: str, base: Path) -> v1.Upload:
     path = base / name
-    with _pack(path) if path.is_dir() else path.open("rb") as file:
+    with _pack(path.resolve(), base.resolve()) if path.is_dir() else path.open("rb") as file:
         digest = hashlib.sha256()
         for block in _blocks(file):
             digest.update(block)
@@ -39,17 +40,16 @@ def _blocks(file: IO[bytes]) -> Iterator[bytes]:
         yield block
 
 
-def _pack(folder: Path) -> IO[bytes]:
-    """Leaves out hidden files. The same contents give the same bytes, so an unchanged folder is not sent again."""
+def _pack(folder: Path, base: Path) -> IO[bytes]:
+    """The same contents give the same bytes, so an unchanged folder is not sent again."""
 
-    def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.mtime, entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, 0, "", ""
-        name = Path(entry.name).name
-        return None if name.startswith(".") or name == "__pycache__" else entry
+        return entry
 
     file = tempfile.TemporaryFile()
     with tarfile.open(fileobj=file, mode="w") as archive:
-        for child in sorted(folder.iterdir()):
-            archive.add(child, child.name, filter=plain)
+        for path in walk(folder, base):
+            archive.add(path, path.relative_to(folder), recursive=False, filter=plain)
     file.flush()
     return file

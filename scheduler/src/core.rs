@@ -1,8 +1,5 @@
 //! All the state that the driver owns: the cluster, the index of output, and who is listening.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use anyhow::Context;
 use bytes::Bytes;
 use bytesize::ByteSize;
@@ -17,15 +14,14 @@ use tonic::Status;
 use crate::commit::Batch;
 use crate::credentials::Credentials;
 use crate::dashboard::Timeline;
-use crate::journal::{self, Entry, Journal};
+use crate::disk::Disk;
+use crate::journal::{Entry, Journal};
 use crate::metrics::Metrics;
 use crate::output::{Chunk, Index};
-use crate::postgres::Shared;
 use crate::sessions::{Outlet, SessionId, Sessions};
 use crate::{Config, Storage, parking};
 
 const JOB_LOG_BYTES: u64 = 1 << 30;
-const DISK_CHECKS: Duration = Duration::from_millis(100);
 
 pub struct Core {
     pub cluster: Cluster,
@@ -42,9 +38,7 @@ pub struct Core {
     pub cluster_id: String,
     watchers: FxHashMap<JobId, Watchers>,
     output_quota: u64,
-    state_dir: PathBuf,
-    /// When free space was last measured, and how much of it may still be used.
-    disk: (Time, u64),
+    disk: Disk,
 }
 
 #[derive(Default)]
@@ -66,16 +60,9 @@ impl Core {
         storage: &Storage,
         now: impl Fn() -> Time,
     ) -> anyhow::Result<(Core, Journal)> {
-        let path = config.state_dir.join(journal::FILE);
-        let name = match storage {
-            Storage::Embedded(_) => path.display().to_string(),
-            Storage::Shared(_) => "the journal in PostgreSQL".into(),
-        };
+        let name = storage.journal_name(&config.state_dir);
         let read = || {
-            let journal = match storage {
-                Storage::Embedded(_) => Journal::open(&path)?,
-                Storage::Shared(term) => Journal::read(Box::new(Shared::open(term.clone())?))?,
-            };
+            let journal = storage.open_journal(&config.state_dir)?;
             let mut cluster = Cluster::new(config.settings, journal.epoch, now());
             config.pools.iter().for_each(|pool| cluster.add_pool(pool.settings.clone()));
             let mut output = Index::default();
@@ -96,16 +83,7 @@ impl Core {
         };
         let (mut journal, mut cluster, mut output) = read().with_context(|| format!("cannot open {name}"))?;
         journal.begin().with_context(|| format!("cannot write {name}"))?;
-        match storage {
-            Storage::Embedded(segments) => {
-                std::fs::File::open(&config.state_dir)?.sync_all()?;
-                for segment in segments.list()?.into_iter().filter(|&segment| !output.uses(segment)) {
-                    segments.remove(segment)?;
-                }
-            }
-            // The last leader may be moving or deleting any segment that it knew.
-            Storage::Shared(_) => output.start_segment(journal.last_segment + 1),
-        }
+        storage.begin(&config.state_dir, &journal, &mut output)?;
         let cluster_id = journal.cluster_id();
         if let Some(objects) = &config.objects {
             cluster.set_parking(objects.join(&cluster_id).join(parking::FOLDER).to_string());
@@ -122,8 +100,7 @@ impl Core {
             cluster_id,
             watchers: FxHashMap::default(),
             output_quota: config.output_quota,
-            state_dir: config.state_dir.clone(),
-            disk: (Time::ZERO, 0),
+            disk: Disk::of(config.state_dir.clone()),
         };
         Ok((core, journal))
     }
@@ -192,17 +169,8 @@ impl Core {
         self.notify(id.job);
     }
 
-    /// Whether `bytes` more may be stored. A reserve is kept back, so that running jobs can still finish.
     pub fn take_disk(&mut self, bytes: u64) -> bool {
-        let now = self.cluster.now();
-        if now - self.disk.0 >= DISK_CHECKS {
-            let usable = rustix::fs::statvfs(&self.state_dir).map_or(u64::MAX, |disk| {
-                let reserve = (disk.f_blocks * disk.f_frsize / 10).min(64 << 20);
-                (disk.f_bavail * disk.f_frsize).saturating_sub(reserve)
-            });
-            self.disk = (now, usable);
-        }
-        self.disk.1.checked_sub(bytes).map(|left| self.disk.1 = left).is_some()
+        self.disk.take(bytes, self.cluster.now())
     }
 
     pub fn subscribe(&mut self, job: JobId) -> Subscription {

@@ -40,12 +40,16 @@ impl Secrets {
     /// Makes whatever is missing from `dir`, so deleting a file is how it is rotated.
     pub fn open(dir: &Path) -> anyhow::Result<Secrets> {
         let (key_path, ca_path, fresh) = (dir.join(CA_KEY), dir.join(CA_CERTIFICATE), Secrets::generate()?);
-        if !key_path.try_exists()? || !ca_path.try_exists()? {
-            // A certificate must never be left beside a key that is not its own.
-            _ = std::fs::remove_file(&ca_path);
-            write_private(&key_path, &fresh.ca_key)?;
+        if !key_path.try_exists()? {
+            // The key comes last, so that a crash never leaves it beside a certificate that is not its own.
             write_private(&ca_path, &fresh.ca)?;
+            write_private(&key_path, &fresh.ca_key)?;
         }
+        anyhow::ensure!(
+            ca_path.try_exists()?,
+            "{} is missing; put it back (the access files have it as `ca`), or delete {CA_KEY} to make a new CA",
+            ca_path.display()
+        );
         let read = |path: &Path| {
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
         };

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+use crate::clock::Clock;
 use crate::commit::{Committed, Committer};
 use crate::core::Core;
-use crate::output::SegmentWriter;
 use crate::sessions::Outlet;
 use crate::{Config, Storage};
 
@@ -59,25 +59,6 @@ fn cannot_write(error: &anyhow::Error) -> Status {
     Status::resource_exhausted(format!("the scheduler cannot write to its disk: {error:#}"))
 }
 
-/// Wall time that never jumps, so that setting the system's clock times nothing out.
-#[derive(Clone, Copy)]
-struct Clock {
-    started: (Instant, Time),
-}
-
-impl Clock {
-    fn now(&self) -> Time {
-        self.started.1 + self.started.0.elapsed()
-    }
-
-    async fn sleep_until(&self, time: Option<Time>) {
-        match time.and_then(|time| self.started.0.checked_add(time - self.started.1)) {
-            Some(instant) => tokio::time::sleep_until(instant).await,
-            None => std::future::pending().await,
-        }
-    }
-}
-
 pub struct Driver {
     config: Config,
     storage: Storage,
@@ -88,11 +69,7 @@ pub struct Driver {
 
 impl Driver {
     pub fn open(config: Config, storage: Storage) -> anyhow::Result<(Driver, Handle)> {
-        let started = match &storage {
-            Storage::Embedded(_) => (Instant::now(), gangway_proto::time::now()),
-            Storage::Shared(term) => (term.clock.0.into(), term.clock.1),
-        };
-        let clock = Clock { started };
+        let clock = Clock::starting_at(storage.now());
         let epoch = Epoch::begin(&config, &storage, clock)?;
         let (sender, events) = mpsc::channel(4 * EVENTS_PER_BATCH);
         Ok((Driver { config, storage, clock, events, epoch }, Handle(sender)))
@@ -107,7 +84,7 @@ impl Driver {
         let Driver { config, storage, clock, mut events, mut epoch } = self;
         loop {
             let result = epoch.run(&mut events, clock, &shutdown).await;
-            if let Storage::Shared(_) = storage {
+            if storage.is_shared() {
                 // Callers try again, and find whichever scheduler leads next.
                 drop(events);
                 tokio::task::spawn_blocking(|| epoch.end()).await?;
@@ -161,12 +138,8 @@ impl Epoch {
     fn begin(config: &Config, storage: &Storage, clock: Clock) -> anyhow::Result<Epoch> {
         let (core, journal) = Core::restore(config, storage, || clock.now())?;
         let (results, commits) = mpsc::unbounded_channel();
-        let writer = if let Storage::Embedded(files) = storage {
-            Some(SegmentWriter::new(files.clone()))
-        } else {
-            None
-        };
-        let committer = Committer::start(journal, writer, results)?;
+
+        let committer = Committer::start(journal, storage.output_writer(), results)?;
         let (frames, replies) = (VecDeque::new(), VecDeque::new());
         Ok(Epoch {
             core,

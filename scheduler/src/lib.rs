@@ -1,11 +1,13 @@
 //! The scheduler service: gRPC, the journal and tasks' output, around the two pure crates.
 
 mod api;
+mod clock;
 mod commit;
 mod control;
 mod core;
 mod credentials;
 mod dashboard;
+mod disk;
 mod driver;
 mod journal;
 mod metrics;
@@ -15,6 +17,7 @@ mod pools;
 mod postgres;
 mod sessions;
 mod state_dir;
+mod storage;
 mod uploads;
 
 use std::fs::File;
@@ -46,7 +49,7 @@ use self::control::Control;
 use self::credentials::{Credentials, Secrets};
 use self::driver::{Driver, Handle};
 use self::output::{Reader, Segments};
-use self::postgres::{Files, Term};
+use self::storage::Storage;
 use self::uploads::Uploads;
 
 #[derive(Clone)]
@@ -73,19 +76,6 @@ impl Config {
             TcpListener::bind(&self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
         let address = advertised(listener.local_addr()?, self.advertise.clone());
         Ok((listener, address))
-    }
-}
-
-/// Where the journal and tasks' output are.
-#[derive(Clone)]
-enum Storage {
-    Embedded(Segments),
-    Shared(Arc<Term>),
-}
-
-impl Storage {
-    fn may_lead(&self) -> bool {
-        !matches!(self, Storage::Shared(term) if !term.is_held())
     }
 }
 
@@ -164,15 +154,12 @@ impl Scheduler {
         if let Some(objects) = &objects {
             chores.spawn(parking::keep_tidy(objects.join(parking::FOLDER), handle.clone()));
         }
-        let (output, files) = match storage {
-            Storage::Embedded(segments) => (Reader::Embedded(segments), None),
-            Storage::Shared(term) => {
-                let files = Files { term, objects };
-                chores.spawn(files.clone().keep_tidy(handle.clone()));
-                chores.spawn(control::announce(schedulers, handle.clone()));
-                (Reader::Shared(files.clone()), Some(files))
-            }
-        };
+        let output = storage.output_reader(objects);
+        let files = if let Reader::Shared(files) = &output { Some(files.clone()) } else { None };
+        if let Some(files) = &files {
+            chores.spawn(files.clone().keep_tidy(handle.clone()));
+            chores.spawn(control::announce(schedulers, handle.clone()));
+        }
         let uploads = Uploads::new(state_dir.join("uploads"), config.upload_quota, files);
         chores.spawn(uploads.clone().sweep(handle.clone()));
         if !config.settings.fixed_size {

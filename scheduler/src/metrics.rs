@@ -118,12 +118,10 @@ fn gauges(cluster: &Cluster) -> [(&'static str, &'static str, Family<Labels, Gau
         add(&executors, &[("state", &views::executor_state(cluster, id).to_string())], 1);
     }
     for pool in cluster.pools().iter().map(|pool| pools::view(pool, "")) {
-        // The encoder takes a label's value as it is.
-        let name = pool.name.replace('\\', "\\\\").replace('"', "\\\"");
         for (state, count) in
             [("registered", pool.num_executors), ("launching", pool.launching), ("stopping", pool.stopping)]
         {
-            add(&pooled, &[("pool", &name), ("state", state)], count.into());
+            add(&pooled, &[("pool", &pool.name), ("state", state)], count.into());
         }
     }
     [

@@ -21,18 +21,20 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        loop {
-            let executors = futures::future::try_join_all(
-                self.executors.iter().map(|name| client.drain(name, self.undo)),
-            )
-            .await?;
-            if !self.wait || executors.iter().all(|executor| executor.state() == v1::ExecutorState::Drained) {
-                executors.iter().for_each(|executor| {
-                    print::note(format_args!("executor {} is {}", executor.name, executor.state()))
-                });
-                return Ok(ExitCode::SUCCESS);
-            }
+        let drain = |name| client.drain(name, self.undo);
+        let mut executors =
+            futures::future::try_join_all(self.executors.iter().map(String::as_str).map(drain)).await?;
+        while self.wait && executors.iter().any(|executor| executor.state() != v1::ExecutorState::Drained) {
             tokio::time::sleep(Duration::from_millis(200)).await;
+            executors = client.executors().await?.executors;
+            executors.retain(|executor| self.executors.contains(&executor.name));
         }
+        for name in &self.executors {
+            // A pool releases an executor as soon as it is drained.
+            let found = executors.iter().find(|executor| executor.name == *name);
+            let state = found.map_or("gone".into(), |executor| executor.state().to_string());
+            print::note(format_args!("executor {name} is {state}"));
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -20,10 +20,6 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        anyhow::ensure!(
-            !self.follow || !self.which.failed,
-            "--failed cannot be followed: a task has failed only after its log has ended"
-        );
         let job = client.job(&self.which.job).await?;
         let one_task = (self.which.task.is_some() || self.which.item.is_some())
             && (self.which.stage.is_some() || job.stages.len() == 1);

@@ -22,7 +22,8 @@ impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
         let style =
             if self.live { Style::Lines.unless_alone(&client.job(&self.job).await?) } else { Style::Raw };
-        lines::copy(client.output(&self.job, self.live), style, std::io::stdout, &ProgressBar::hidden())
+        let bar = ProgressBar::hidden();
+        lines::unless_closed(lines::copy(client.output(&self.job, self.live), style, std::io::stdout, &bar))
             .await?;
         Ok(print::ending(&client.wait(&self.job).await?))
     }

@@ -11,10 +11,10 @@ use crate::print;
 pub struct Args {
     /// The job's id
     job: String,
-    /// Memory for each task of the stages that run again
+    /// Memory for each task of the stages that failed, and of later ones that asked for less
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
-    /// A time limit for the stages that run again
+    /// A time limit for the stages that failed, and for later ones that had a shorter one
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     time_limit: Option<Duration>,
 }

@@ -81,8 +81,8 @@ impl Args {
         let to_end = async {
             tokio::try_join!(
                 follow::to_end(&client, &job.id, &bar),
-                unless_closed(output),
-                unless_closed(logs)
+                lines::unless_closed(output),
+                lines::unless_closed(logs)
             )
         };
         if let Some(ended) = signals.any.run_until_cancelled(to_end).await {
@@ -90,13 +90,11 @@ impl Args {
         }
         bar.finish_and_clear();
         print::note(format_args!("cancelling job {}; press Ctrl-C again to stop waiting for that", job.id));
-        let cancel = async { client.cancel(&job.id).await.and(client.wait(&job.id).await) };
+        let cancel = async {
+            client.cancel(&job.id).await?;
+            client.wait(&job.id).await
+        };
         signals.second.run_until_cancelled(cancel).await.transpose()?;
         Ok(INTERRUPTED.into())
     }
-}
-
-/// The job goes on when its reader has had enough, and the exit code still tells how it ended.
-async fn unless_closed(copy: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    copy.await.or_else(|error| if print::is_broken_pipe(&error) { Ok(()) } else { Err(error) })
 }

@@ -8,7 +8,7 @@ use gangway_common::units::count;
 use gangway_common::{Amounts, Digest, Hashing};
 use serde::Serialize;
 
-use crate::job_args::read_job_file;
+use crate::job_args::{folder_of, mode_parser, read_job_file};
 use crate::print;
 
 /// Check a job file with no cluster, and show its regions and what each needs
@@ -17,8 +17,8 @@ pub struct Args {
     /// A job file in YAML or JSON, or - for stdin
     file: PathBuf,
     /// As it would run in this mode
-    #[arg(long, value_parser = ["pipelined", "blocking"])]
-    mode: Option<String>,
+    #[arg(long, value_parser = mode_parser())]
+    mode: Option<Mode>,
     /// Print a JSON array of the regions
     #[arg(long)]
     json: bool,
@@ -37,15 +37,15 @@ struct Summary {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (text, source) = (read_job_file(&self.file, "")?, self.file.to_string_lossy());
-        let mode = self.mode.map(|mode| if mode == "pipelined" { Mode::Pipelined } else { Mode::Blocking });
+
         let mut file = JobFile {
             text: &text,
             source: &source,
-            overrides: Overrides { mode, ..Overrides::default() },
+            overrides: Overrides { mode: self.mode, ..Overrides::default() },
             ..JobFile::default()
         };
         for name in file.local_paths()? {
-            let path = self.file.parent().unwrap_or(Path::new("")).join(&name);
+            let path = folder_of(&self.file).join(&name);
             let upload =
                 examine(&name, &path).with_context(|| format!("{source}: cannot read {}", path.display()))?;
             file.uploads.insert(name, upload);

@@ -275,3 +275,11 @@ fn input_can_be_a_url() {
         "1\n2\n3\n4\n"
     );
 }
+
+#[test]
+fn two_urls_with_the_same_bytes_are_two_inputs() {
+    let server = Server::start();
+    let [monday, tuesday] = ["monday", "tuesday"].map(|day| server.serve(day, "same\n"));
+    let flags = format!("--input {monday} --input {tuesday} --input {monday}");
+    assert_eq!(Cluster::none().run_script(&flags, "cat").ok(), "same\nsame\n");
+}

@@ -97,6 +97,8 @@ fn a_repeated_key_makes_one_job() {
     let cluster = Cluster::new(&[], &[]);
     assert_eq!(cluster.submit_script("--key k", "true"), cluster.submit_script("--key k", "true"));
     cluster.gangway(&["submit", "--key", "k", "--", "false"]).fails_with("a different job");
+    cluster.submit_script("--key j --input january", "cat");
+    cluster.run_script("--key j --input february", "cat").fails_with("a different job");
 }
 
 #[test]

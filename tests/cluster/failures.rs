@@ -199,6 +199,19 @@ fn retry_can_give_more_time() {
 }
 
 #[test]
+fn continue_goes_past_a_stage_whose_input_is_missing() {
+    let mut cluster = Cluster::new(&[1], &[]);
+    let job =
+        "on_failure: continue\nstages:\n- {name: a, input: data, run: cat}\n- {name: b, from: a, run: cat}
+- {name: first, run: 'true'}\n- {name: other, after: first, run: echo other}";
+    assert_eq!(cluster.run(job).fails_with("matches no file").stdout, "other\n");
+    cluster.start_scheduler();
+    cluster.write("data", "found\n");
+    cluster.gangway(&["retry", "1"]).ok();
+    assert_eq!(cluster.gangway(&["output", "1"]).ok(), "found\nother\n");
+}
+
+#[test]
 fn sigterm_lets_an_executor_finish_within_its_grace_and_hands_back_the_rest() {
     let mut cluster = Cluster::new(&[], &[]);
     cluster.start_executor("spot", 2, &["--drain-grace", "2s"]);

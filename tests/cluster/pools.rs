@@ -125,6 +125,45 @@ stop = 'echo $GANGWAY_HOST $(cat) >> stopped'"#,
 }
 
 #[test]
+fn a_stop_is_run_until_it_succeeds_also_after_a_failed_start_and_in_a_file_with_crlf() {
+    let pooled = Pooled::new(
+        "provider = 'command'\r\nmax_executors = 1\r\nstart = 'exit 1'\r\nstop = '''\r\necho $GANGWAY_EXECUTOR >> stops\r\nexit 1\r\n'''",
+    );
+    pooled.0.submit_script("", "true");
+    pooled.0.until_lines("stops", 2);
+    assert_eq!(pooled.0.read("stops"), "p-1-1\np-1-1\n");
+}
+
+#[test]
+fn the_launches_of_a_pool_that_was_taken_out_are_stopped_once_it_is_back() {
+    let mut pooled = Pooled::new(
+        "provider = 'command'\nmin_executors = 1\nmax_executors = 1\nstart = 'exec sh'\nwork_dir = '.'\nstop = 'echo $GANGWAY_EXECUTOR >> stops'",
+    );
+    pooled.until_size(1);
+    let config = pooled.0.read("pools.toml");
+    pooled.0.write("pools.toml", "");
+    pooled.0.start_scheduler();
+    until("it says so", || pooled.0.read("scheduler.log").contains("put the pool back"));
+    pooled.0.write("pools.toml", config.replace("executors = 1", "executors = 0"));
+    pooled.0.start_scheduler();
+    pooled.until_size(0);
+    assert_eq!(pooled.0.read("stops"), "p-1-1\n");
+}
+
+#[test]
+fn local_executors_have_gpus_of_their_own_and_can_be_drained() {
+    let pooled = Pooled::new("provider = 'local'\nmax_executors = 2\nresources = {gpu = 2}");
+    let script = format!("echo $CUDA_VISIBLE_DEVICES >> gpus; {}", gate("go"));
+    pooled.0.submit_script("-n 2 --resource gpu=2", &script);
+    pooled.0.until_lines("gpus", 2);
+    assert_eq!(sorted(&pooled.0.read("gpus")), ["0,1", "2,3"]);
+    let mut drain = pooled.0.background(&["drain", "p-1-1", "--wait"], "drain");
+    until("it drains", || pooled.0.executor("p-1-1")["state"] == "draining");
+    pooled.0.write("go", "");
+    assert_eq!(drain.exit_code(), Some(0));
+}
+
+#[test]
 fn a_launch_that_never_reports_is_ended_and_made_again() {
     let pooled = Pooled::new(
         "provider = 'command'\nmax_executors = 1\nlaunch_timeout = '300ms'\nstart = 'echo $$ >> launches; exec sleep 1000'",

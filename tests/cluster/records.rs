@@ -78,6 +78,7 @@ fn bad_data_fails_the_job_with_its_cause() {
         ("csv", "id", &[b"a,id\n1,2\n3\n"], "no key `id`: 3"),
         ("csv", "id", &[b"a,id\n1,2,3\n"], "more fields than the header: 1,2,3"),
         ("csv", "id", &[b"id;b\n1;2\n"], "set `separator: \";\"`"),
+        ("csv", "1", &[b"\"id\";\"b\"\n1;2\n"], "set `separator: \";\"`"),
         ("csv", "id", &[b"id,b\n1,\"2\n3,4\n"], "a quote is never closed"),
         ("csv", "id", &[b"id,b\n", b"b,id\n"], "the header b,id differs from the first, id,b"),
         ("csv", "id", &[b"\xff\xfei\0d\0"], "UTF-16"),
@@ -137,6 +138,29 @@ fn named_inputs_from_one_writer_can_be_read_in_any_order() {
             assert_eq!(cluster.run_with(mode, &job).ok(), "2000000\n".repeat(3));
         }
     }
+}
+
+#[test]
+fn a_named_input_can_be_read_before_a_stdin_that_starts_with_files() {
+    let cluster = Cluster::new(&[1], &[]);
+    cluster.write("first", "line\n".repeat(1_000_000));
+    let job = cluster.submit(
+        "mode: pipelined\nstages:\n- {name: a, run: seq 5000000}\n- {name: b, from: a, run: cat}
+- {name: c, input: first, from: [a, {stage: b, as: side}], run: 'wc -l < $GANGWAY_INPUT_SIDE; wc -l'}",
+    );
+    cluster.wait(&job);
+    assert_eq!(cluster.gangway(&["output", &job]).ok(), "5000000\n6000000\n");
+}
+
+#[test]
+fn a_reader_that_has_had_enough_does_not_fail_a_writer_in_the_middle_of_a_record() {
+    let job = r#"mode: pipelined
+stages:
+- name: a
+  records: jsonl
+  run: printf '{"id":1}\n{"id"'; while sleep 0.02; do printf ':1}\n{"id"'; done | cat
+- {name: b, from: a, key: id, run: head -1}"#;
+    assert_eq!(Cluster::none().run(job).ok(), "{\"id\":1}\n");
 }
 
 #[test]

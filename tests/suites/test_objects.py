@@ -47,6 +47,8 @@ def test_globs_go_through_many_pages_and_every_record_is_read_once(cluster, s3, 
     assert read.splitlines() == sorted(keys)
     items = cluster.gangway("run", f"--each-glob=s3://{bucket}/in/*", "--", "printenv", "GANGWAY_ITEM")
     assert items.split() == [f"s3://{bucket}/in/day={day}" for day in range(3)]
+    items = cluster.gangway("run", f"--each-glob=s3://{bucket}/i*/day=*", "--", "printenv", "GANGWAY_ITEM")
+    assert items.split() == [f"s3://{bucket}/in/day={day}" for day in range(3)]
     for pattern, cause in [("in", "add /*"), ("in/*.csv", "matches no object"), ("a//b", "`//`")]:
         assert cause in cluster.attempt("run", f"--input=s3://{bucket}/{pattern}", "--", "cat").stderr
 
@@ -121,12 +123,17 @@ def test_artifacts_and_credentials(cluster, s3, bucket):
     assert "from the environment" in inline and SECRET not in inline
     # With the wrong keys gone, the profile's are the only ones, and they are local too.
     profile = f"\ufeff[team]\r\naws_access_key_id = {KEY}\r\n\r\naws_secret_access_key={SECRET}\r\n"
-    (cluster.folder / "credentials").write_text(profile)
+    (cluster.folder / "credentials").write_text(profile.replace(SECRET, "an-expired-secret"))
     del cluster.env["AWS_ACCESS_KEY_ID"], cluster.env["AWS_SECRET_ACCESS_KEY"]
     cluster.env |= {"AWS_PROFILE": "team", "AWS_SHARED_CREDENTIALS_FILE": str(cluster.folder / "credentials")}
     cluster.start_executor("e1")
     until("the executor is back", lambda: cluster.json("executors")[0]["state"] == "ready")
+    assert "refuses this machine's credentials" in cluster.attempt(*fetch).stderr
+    (cluster.folder / "credentials").write_text(profile)
     assert cluster.gangway(*fetch) == Path(__file__).read_text()
+    s3.put(bucket, "large", b"0123456789" * 3_000_000)
+    counted = cluster.gangway("run", f"--artifact=s3://{bucket}/large", "--", "sh", "-c", "fold -w10 large | uniq -c")
+    assert counted.split() == ["3000000", "0123456789"]
     assert SECRET.encode() not in (cluster.folder / "state/journal.redb").read_bytes()
 
 

@@ -43,7 +43,10 @@ def test_the_readme_runs_on_the_cluster_of_gangway_up(cluster, monkeypatch, caps
 def test_values_and_files_arrive_as_they_were_given(client):
     Path("code/.git").mkdir(parents=True)
     Path("code/inner").write_text("shipped")
-    Path("empty").touch()
+    Path("code/.gitignore").write_bytes(b"\xef\xbb\xbf*.key\r\n# caf\xe9\r\nodd\\\r\nbuild/\r\ninn*\r\n!inner\r\n")
+    Path("code/build").mkdir()
+    for name in ["empty", "code/private.key", "code/build/out"]:
+        Path(name).touch()
     words = ["", "007", "1e3", "null", "~", "true", "a: b # c", "$HOME", "line\nbreak\x7f\u2028", "é🚢"]
     job = gangway.Job(defaults={"time_limit": timedelta(minutes=1), "artifacts": [Path("code"), {"uri": "empty"}]})
     job.stage("words", ["printf", "%s|", *words]).stage("items", ["printenv", "GANGWAY_ITEM"], each=range(2))

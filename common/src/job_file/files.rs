@@ -79,6 +79,9 @@ pub fn output(text: &str, workdir: &str) -> Result<String, String> {
     if text.trim().is_empty() {
         return Err("`output` is empty".into());
     }
+    if text.split('/').next() == Some("~") {
+        return Err("`~` is not expanded in `output`; write the whole path".into());
+    }
     let folder = path_or_uri(text, &["file"])?;
     Ok(if is_object_uri(&folder) {
         folder

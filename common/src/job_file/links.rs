@@ -9,6 +9,8 @@ use super::syntax::Source;
 use crate::plan::{Edge, Partition, Plan, Reader, Records, Stage};
 use crate::{StageId, limits};
 
+const KEY_NEEDS_HASH: &str = "`key` goes only with `partition: hash`";
+
 pub fn connect(stages: &mut [Stage], written: &[Written]) -> Result<(), Fault> {
     let mut ids = BTreeMap::new();
     for ((id, stage), written) in (0..).map(StageId).zip(&*stages).zip(written) {
@@ -53,7 +55,7 @@ fn edge(
     let partition = source.partition.as_ref().or(reader.get(|stage| &stage.partition)).copied();
     let hashes = partition.is_none_or(|partition| partition == Partition::Hash);
     if source.key.is_some() && !hashes {
-        return Err("`key` goes only with `partition: hash`".into());
+        return Err(KEY_NEEDS_HASH.into());
     }
     let key = source.key.as_ref().or(reader.get(|stage| &stage.key).filter(|_| hashes)).cloned();
     let position = key.as_ref().map(|key| key.parse::<u32>());
@@ -165,6 +167,9 @@ pub fn check_counts(plan: &Plan, id: StageId, written: &Written) -> Result<(), F
     };
     if let Some(&other) = stage.after_each.iter().find(|&&other| count(other) != count(id)) {
         return Err(Fault::at(written.own, unequal("`after` with `each`", other)));
+    }
+    if written.own.value.key.is_some() && stage.from.iter().all(|edge| edge.partition != Partition::Hash) {
+        return Err(Fault::at(written.own, KEY_NEEDS_HASH));
     }
     for ((line, source), edge) in written.sources().into_iter().zip(&stage.from) {
         let unsaid = source.partition.is_none() && written.get(|stage| &stage.partition).is_none();

@@ -19,6 +19,7 @@ pub use files::{Upload, Uploads, check_items};
 pub use graph::check_sizes;
 
 use self::error::{Fault, line};
+use self::shapes::Words;
 use self::stage::Written;
 use crate::plan::{Each, Mode, Plan, STDIN, Stage, is_uri};
 use crate::{StageId, limits};
@@ -74,12 +75,13 @@ impl JobFile<'_> {
     /// YAML takes the `!` of `run: ! grep ...` for a tag and drops it, which would invert the check.
     fn refuse_tagged_scripts(&self, job: &syntax::Job) -> Result<(), Fault> {
         let is_tagged =
-            |text: &str| text.split_once("run:").is_some_and(|(_, run)| run.trim_start().starts_with("! "));
+            |text: &str| text.split_once("run:").map_or(text, |(_, run)| run).trim_start().starts_with("! ");
         let tagged: Vec<u64> =
             (1..).zip(self.text.lines()).filter(|(_, text)| is_tagged(text)).map(|(line, _)| line).collect();
         let mut runs =
             job.defaults.iter().chain(&job.stages.value).filter_map(|stage| stage.value.run.as_ref());
-        let found = runs.find(|run| tagged.binary_search(&line(run)).is_ok());
+        let is_kept = |run: &Words| run.items().first().is_some_and(|script| script.starts_with('!'));
+        let found = runs.find(|run| !is_kept(&run.value) && tagged.binary_search(&line(run)).is_ok());
         found.map_or(Ok(()), |run| Err(Fault::at(run, "put quotes around a `run` that starts with `!`")))
     }
 

@@ -98,8 +98,12 @@ fn layer(
     }
     if let Some(affinity) = affinity {
         let rules = Arc::make_mut(&mut rules);
-        (rules.required, rules.preferred) =
-            (affinity.value.node.required()?, affinity.value.node.preferred()?);
+        let node = &affinity.value.node;
+        // A stage's preference leaves the job's requirement in force. One that says nothing lifts both.
+        if node.required.is_some() || node.preferred.is_empty() {
+            rules.required = node.required()?;
+        }
+        rules.preferred = node.preferred()?;
     }
     if let Some(tolerations) = tolerations {
         let checked =

@@ -205,6 +205,9 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
     let options = serde_saphyr::options! {
         // `run: yes` is a command.
         strict_booleans: true,
+        // `from: 2024_01` and `input: 007` are names.
+        allow_numeric_underscores: false,
+        leading_zero_numbers_as_strings: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_nodes: limits::JOB_FILE_BYTES / 4,

@@ -5,7 +5,7 @@ mod files;
 mod regions;
 mod slots;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 use std::sync::Arc;
 use std::time::Duration;
@@ -129,6 +129,24 @@ impl Plan {
             .iter_mut()
             .filter(|stage| stage.follows == Some(first))
             .for_each(|stage| stage.tasks = tasks);
+    }
+
+    /// For each stage, those that read it or come after it.
+    pub fn downstream(&self) -> Vec<Vec<StageId>> {
+        let mut downstream = vec![Vec::new(); self.stages.len()];
+        for id in self.stage_ids() {
+            self[id].upstream().for_each(|earlier| downstream[earlier.index()].push(id));
+        }
+        downstream
+    }
+
+    /// The stages that depend on `stage`, directly or not.
+    pub fn all_after(&self, stage: StageId) -> BTreeSet<StageId> {
+        let (downstream, mut all, mut next) = (self.downstream(), BTreeSet::new(), vec![stage]);
+        while let Some(id) = next.pop() {
+            next.extend(downstream[id.index()].iter().filter(|&&later| all.insert(later)));
+        }
+        all
     }
 
     pub fn edge(&self, reader: Reader) -> &Edge {

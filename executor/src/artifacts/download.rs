@@ -70,7 +70,7 @@ impl Downloader {
     async fn fetch_once(&self, source: &Source) -> io::Result<Download> {
         let body = match source {
             Source::Upload(_, digest) => self.open_upload(*digest).await?,
-            Source::Uri(uri, _) if is_object_uri(uri) => Place::parse(uri)?.stream().await?,
+            Source::Uri(uri, _) if is_object_uri(uri) => Place::parse(uri)?.pin().await?.stream(),
             Source::Uri(uri, expected) => match Url::parse(uri).map_err(io::Error::other)? {
                 url if url.scheme() == "file" => open_file(&url).await?,
                 url => self.open_http(url, expected.is_some()).await?,

@@ -86,8 +86,11 @@ impl Outlets {
     pub async fn finish(mut self: Box<Self>) -> Result<(), Outcome> {
         let mut materialized = false;
         for (router, sink) in &mut self.outlets {
-            router.push(None).map_err(bad_record)?;
-            sink.drain(router, &mut self.stored).await?;
+            // Otherwise it has been given no more since some point in the middle of a record.
+            if sink.is_wanted().await? {
+                router.push(None).map_err(bad_record)?;
+                sink.drain(router, &mut self.stored).await?;
+            }
         }
         let mut all_links = Vec::new();
         for (_, sink) in &mut self.outlets {

@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use gangway_common::limits;
 use gangway_common::plan::{is_object_uri, is_uri};
 use gangway_common::questions::Origin;
+
+use super::wildcards::glob;
 
 /// Where a relative path is looked for.
 pub struct Folders {
@@ -93,24 +94,6 @@ pub fn real_paths(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> 
     }
     let paths = if is_uri(pattern) { Vec::new() } else { glob(folder, pattern)? };
     Ok(paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect())
-}
-
-fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
-    // So that a name with brackets in it can be given as it is.
-    if folder.join(pattern).is_file() {
-        return Ok(vec![folder.join(pattern)]);
-    }
-    let full = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(&full.to_string_lossy(), options).map_err(|error| error.to_string())?;
-    // The manifest of an `output` folder is no more data than a hidden file is.
-    let is_data =
-        |path: &glob::GlobResult| !path.as_ref().is_ok_and(|path| path.ends_with(crate::output::MANIFEST));
-    paths
-        .filter(is_data)
-        .take(2 * limits::INPUT_FILES)
-        .map(|path| path.map_err(|error| error.to_string()))
-        .collect()
 }
 
 pub(super) fn modified_nanos(metadata: &Metadata) -> i64 {

@@ -6,6 +6,7 @@ mod items;
 mod objects;
 mod opened;
 mod survey;
+mod wildcards;
 
 use std::ffi::OsStr;
 use std::ops::Range;

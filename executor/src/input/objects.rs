@@ -1,14 +1,15 @@
 //! Finds the objects that a glob names.
 
+use std::collections::BTreeSet;
 use std::io;
 
-use futures::{StreamExt, TryStreamExt, future};
-use gangway_common::limits;
+use futures::{StreamExt, TryStreamExt};
 use gangway_common::questions::Origin;
 use gangway_objects::{AT_ONCE, Listed, Pinned, Place};
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 
 use super::Found;
+use super::wildcards::{AS_IN_A_SHELL, MOST_MATCHES};
 use crate::output::MANIFEST;
 
 /// Each is pinned to the version that it has now.
@@ -23,8 +24,7 @@ pub async fn find(pattern: &str) -> Result<Vec<Found>, String> {
 
 /// At least one, in order of name.
 pub async fn matches(pattern: &str, folders_too: bool) -> Result<Vec<Place>, String> {
-    let mut places = list(pattern, folders_too).await.map_err(|error| format!("{pattern}: {error}"))?;
-    places.sort_by_cached_key(Place::to_string);
+    let places = list(pattern, folders_too).await.map_err(|error| format!("{pattern}: {error}"))?;
     match places.is_empty() {
         true if pattern.contains('*') => Err(format!("{pattern} matches no object")),
         true => Err(format!("{pattern} matches no object; for a folder's objects, add /*")),
@@ -40,24 +40,25 @@ pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<Place>> {
             pinned => return Ok(vec![pinned?.place]),
         }
     }
+    let pattern = if folders_too && pattern.contains('*') { pattern.trim_end_matches('/') } else { pattern };
     let literal = &pattern[..pattern.find(['*', '?', '[']).unwrap_or(pattern.len())];
     let (folder, rest) = pattern.split_at(literal.rfind('/').unwrap_or(0));
     let (folder, glob) = (Place::parse(folder)?, Pattern::new(pattern).map_err(io::Error::other)?);
-    let listed = match rest[1..].contains('/') || rest.contains("**") {
+    let mut listed = match rest[1..].contains('/') || rest.contains("**") {
         true => folder.all_below(),
         false => futures::stream::iter(folder.children().await?).map(Ok).boxed(),
     };
-    let options = MatchOptions {
-        require_literal_separator: true,
-        require_literal_leading_dot: true,
-        ..MatchOptions::new()
-    };
-    let wanted = move |Listed { place, size }: &Listed| {
-        future::ready(
-            (folders_too || size.is_some())
-                && place.name() != MANIFEST
-                && glob.matches_with(&place.to_string(), options),
-        )
-    };
-    listed.try_filter(wanted).map_ok(|listed| listed.place).take(2 * limits::INPUT_FILES).try_collect().await
+    // A listing of all that is below has no folders, so each is known by the objects in it.
+    let depth = if folders_too && !pattern.contains("**") { pattern.split('/').count() } else { usize::MAX };
+    let mut found = BTreeSet::new();
+    while found.len() < MOST_MATCHES
+        && let Some(Listed { place, size }) = listed.try_next().await?
+    {
+        let uri = place.to_string().split('/').take(depth).collect::<Vec<_>>().join("/");
+        let is_manifest = uri.rsplit('/').next() == Some(MANIFEST);
+        if (folders_too || size.is_some()) && !is_manifest && glob.matches_with(&uri, AS_IN_A_SHELL) {
+            found.insert(uri);
+        }
+    }
+    found.iter().map(|uri| Place::parse(uri)).collect()
 }

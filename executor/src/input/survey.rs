@@ -1,6 +1,6 @@
 //! Looks into the files of `input` once, for all that a task cannot tell from its own cut.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use gangway_common::limits;
 use gangway_common::plan::{Format, Records};
 use gangway_common::questions::{Input, InputFile, Origin};
+use rustc_hash::FxHashSet;
 
 use super::opened::Opened;
 use super::{END, Found, Laid, name_of};
@@ -18,8 +19,11 @@ use crate::records::{Columns, Splitter};
 const MARKS_PER_CUT: usize = 64;
 
 pub fn survey(mut found: Vec<Found>, format: Format, tasks: u32) -> Result<Input, String> {
-    let mut seen = BTreeSet::new();
-    found.retain(|found| seen.insert(found.path.clone()));
+    let mut seen = FxHashSet::default();
+    // Two URIs with the same bytes share one path in the cache.
+    let uri =
+        |origin: &Origin| if let Origin::Fetched(source) = origin { Some(source.clone()) } else { None };
+    found.retain(|found| seen.insert((found.path.clone(), uri(&found.origin))));
     if found.len() > limits::INPUT_FILES {
         return Err(format!("`input` may match at most {} files", limits::INPUT_FILES));
     }

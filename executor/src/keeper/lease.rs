@@ -7,12 +7,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
-/// A clock that goes on while the machine is suspended.
-pub fn now() -> Duration {
-    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
-}
+pub use gangway_proto::time::uptime as now;
 
 pub fn write(file: impl AsFd, until: Duration) -> io::Result<()> {
     let millis = u64::try_from(until.as_millis()).unwrap_or(u64::MAX);

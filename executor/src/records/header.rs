@@ -53,7 +53,9 @@ impl Columns {
             .into_iter()
             .find(|(other, _)| header.contains(other));
         // One column that is quoted as a whole can hold anything.
-        let is_alone = record.len() == 1 && record.as_slice().len() + 2 != header.len();
+        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+        let is_alone =
+            matches!(&columns.names[..], [name] if quoted(name) != String::from_utf8_lossy(header));
         match other.filter(|_| is_alone) {
             Some((_, other)) => {
                 Err(format!("the header {} has just one column; set `separator: {other}`", columns.header))

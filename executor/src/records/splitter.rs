@@ -17,6 +17,7 @@ pub struct Splitter {
     /// How many bytes came before the present chunk.
     offset: u64,
     quoted: bool,
+    has_returns: bool,
     /// Where a quote would be the second of a doubled pair.
     after_closing_quote: u64,
 }
@@ -24,7 +25,15 @@ pub struct Splitter {
 impl Splitter {
     pub fn new(format: Format) -> Self {
         let (carried, after_closing_quote) = (Vec::new(), u64::MAX);
-        Splitter { format, drops_empty_rows: false, carried, offset: 0, quoted: false, after_closing_quote }
+        Splitter {
+            format,
+            drops_empty_rows: false,
+            carried,
+            offset: 0,
+            quoted: false,
+            has_returns: false,
+            after_closing_quote,
+        }
     }
 
     pub fn of_file(format: Format) -> Self {
@@ -44,12 +53,15 @@ impl Splitter {
                     Err(format!("a quote is never closed, in the record {}", excerpt(&last)))
                 }
                 last if last.is_empty() => Ok(()),
-                last => self.emit(&last, b'\n', |record| each(record, self.offset)),
+                last => self.emit(&last, if self.has_returns { b'\r' } else { b'\n' }, |record| {
+                    each(record, self.offset)
+                }),
             };
         };
         let has_mark = self.offset == 0 && self.is_tidied() && chunk.starts_with(BYTE_ORDER_MARK);
         let mut start = if has_mark { BYTE_ORDER_MARK.len() } else { 0 };
         while let Some(end) = self.find_end(chunk, start) {
+            self.has_returns |= chunk[end] == b'\r';
             let each = |record: &[u8]| each(record, self.offset + end as u64 + 1);
             if self.carried.is_empty() {
                 self.emit(&chunk[start..end], chunk[end], each)?;
@@ -147,7 +159,7 @@ mod tests {
         let clean = rows.join("\n");
         let saved = format!("\u{feff}{}\r\n\r\n,\r\n", clean.replace('\n', "\r\n"));
         for chunk in 3..40 {
-            for text in [&clean, &saved, &rows.join("\r")] {
+            for text in [&clean, &saved, &clean.replace('\n', "\r\n"), &rows.join("\r")] {
                 assert_eq!(split(text, chunk).unwrap(), rows, "{chunk}: {text:?}");
             }
         }

@@ -86,22 +86,31 @@ impl Task {
     ) -> Result<(), Outcome> {
         let mut port = Port { task: self, sink: Sink::Pipe(pipe), headers: Headers::default() };
         let feed = async {
-            if is_stdin {
-                self.feed_files(&mut port).await?;
-                for (position, edge) in self.materialized().filter(|(_, edge)| edge.name.is_none()) {
-                    self.feed_materialized(&mut port, position, edge).await?;
+            let mut inbox = match (inbox, hunger) {
+                (None, _) => return self.feed_stored(&mut port, is_stdin).await,
+                (Some(inbox), Some(hunger)) => {
+                    return spool::pass_on(self, inbox, &mut port, hunger, is_stdin).await;
                 }
-            }
-            let Some(mut inbox) = inbox else { return Ok(()) };
-            if let Some(hunger) = hunger {
-                return spool::pass_on(self, inbox, &mut port, hunger).await;
-            }
+                (Some(inbox), None) => inbox,
+            };
+            self.feed_stored(&mut port, is_stdin).await?;
             while let Some((source, data)) = inbox.next().await? {
                 port.write(source, data).await?;
             }
             Ok(())
         };
         unless_closed(feed.await)
+    }
+
+    /// What stdin gets before its pipelined edges.
+    pub(super) async fn feed_stored(&self, port: &mut Port<'_>, is_stdin: bool) -> Result<(), Short> {
+        if is_stdin {
+            self.feed_files(port).await?;
+            for (position, edge) in self.materialized().filter(|(_, edge)| edge.name.is_none()) {
+                self.feed_materialized(port, position, edge).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A materialized input with a name becomes a plain file, which the task can seek in and read twice.

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
 
 use super::{Task, script};
-use crate::gpus;
 use crate::keeper::Spawn;
 
 /// Libraries take every core of the machine unless one of these tells them otherwise.
@@ -73,7 +72,7 @@ impl Task {
         let (stage, task, workdir) = (self.stage(), self.id.task, self.workdir());
         // A stage's `env` replaces these, and cannot replace `own`.
         let mut defaults = Vec::from(THREAD_COUNTS.map(|name| (name, stage.resources.vcores.to_string())));
-        defaults.push((gpus::VISIBLE, self.provisions.visible_gpus.clone()));
+        defaults.push((gangway_common::VISIBLE_GPUS, self.provisions.visible_gpus.clone()));
         let mut own = vec![
             ("GANGWAY_JOB", self.id.job.to_string()),
             ("GANGWAY_STAGE", stage.name.clone()),

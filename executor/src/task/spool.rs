@@ -51,6 +51,7 @@ pub(super) async fn pass_on(
     mut inbox: Inbox,
     port: &mut Port<'_>,
     hunger: &Hunger,
+    is_stdin: bool,
 ) -> Result<(), Short> {
     let memory = &Semaphore::new(PIECES_IN_MEMORY);
     let (queue, mut queued) = mpsc::unbounded_channel();
@@ -82,6 +83,7 @@ pub(super) async fn pass_on(
         Ok(())
     };
     let give_out = async {
+        task.feed_stored(port, is_stdin).await?;
         while let Some((source, waiting)) = queued.recv().await {
             match waiting {
                 Waiting::InMemory(data, _room) => port.write(source, data).await?,

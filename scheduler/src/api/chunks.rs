@@ -18,7 +18,7 @@ use crate::output::{Chunk, JobOutput, Reader};
 /// How many chunks or tasks the core looks at for one page.
 const PAGE: usize = 8192;
 /// Roughly. It keeps a message well under gRPC's usual 4 MiB.
-const MESSAGE_BYTES: usize = 1 << 20;
+const LIST_BYTES: usize = 1 << 20;
 
 type Found = (Arc<Plan>, Vec<Chunk>);
 
@@ -40,6 +40,11 @@ pub fn output(api: &Api, request: v1::ReadOutputRequest) -> Result<Answers<v1::C
 pub fn logs(api: &Api, request: v1::ReadLogsRequest) -> Result<Answers<v1::ChunkList>, Status> {
     let v1::ReadLogsRequest { filter, follow, skip_bytes } = request;
     let filter = filter.unwrap_or_default();
+    if follow && filter.failed {
+        return Err(Status::invalid_argument(
+            "failed tasks cannot be followed: a task has failed only after its log has ended",
+        ));
+    }
     let (id, mut position) = (job_id(&filter.job)?, 0);
     let found = paging::pages(&api.handle, move |core| {
         let job = find(core, id)?;
@@ -106,7 +111,7 @@ fn read(output: Reader, found: Answers<Found>, mut skip: u64) -> Answers<v1::Chu
         let mut messages: Vec<(usize, Vec<Chunk>)> = Vec::new();
         for chunk in chunks {
             let bytes = chunk.extent.len as usize + plan[chunk.task.stage].name.len();
-            match messages.last_mut().filter(|(total, _)| *total < MESSAGE_BYTES) {
+            match messages.last_mut().filter(|(total, _)| *total < LIST_BYTES) {
                 Some((total, message)) => {
                     *total += bytes;
                     message.push(chunk);

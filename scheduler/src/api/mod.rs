@@ -148,6 +148,9 @@ impl scheduler_server::Scheduler for Api {
         let request = request.into_inner();
         let raise =
             Raise { memory: request.memory_bytes, time_limit: submit::duration(request.time_limit_seconds)? };
+        if raise.time_limit.is_some_and(|limit| limit.is_zero()) {
+            return Err(Status::invalid_argument("a time limit must be above zero"));
+        }
         self.with_job(&request.id, move |core, id| {
             let retried = core.cluster.retry(id, raise);
             retried.map_err(|error| Status::failed_precondition(format!("cannot retry job {id}: {error}")))

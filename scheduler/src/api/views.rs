@@ -12,7 +12,7 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
         v1::Stage {
             name: job.plan[id].name.clone(),
             tasks: job.plan[id].tasks,
-            running: cluster.started_tasks(job, id) - paused,
+            running: cluster.live_tasks(job, id) - paused,
             paused,
             succeeded: progress.succeeded,
             failed: progress.failed,

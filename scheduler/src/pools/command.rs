@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use gangway_common::{GPU, VISIBLE_GPUS};
+use gangway_lifecycle::PoolSettings;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
@@ -32,26 +34,45 @@ pub struct Commands {
     folder: PathBuf,
     /// For `local`, the start command is the executor itself.
     is_local: bool,
+    /// How many of this host's each executor takes.
+    gpus: u32,
+    cluster: String,
     patience: Duration,
 }
 
 impl Commands {
-    pub fn new(config: Config, bootstrap: Bootstrap, folder: PathBuf, launch_timeout: Duration) -> Self {
-        let patience = if config.stop.is_some() { LONGEST_START.min(launch_timeout) } else { Duration::ZERO };
-        Commands { config, bootstrap, folder, is_local: false, patience }
+    pub fn new(
+        config: Config,
+        bootstrap: Bootstrap,
+        cluster: &str,
+        pool: &PoolSettings,
+        state_dir: &Path,
+    ) -> Self {
+        let patience =
+            if config.stop.is_some() { LONGEST_START.min(pool.launch_timeout) } else { Duration::ZERO };
+        let folder = state_dir.join("pools").join(&pool.name);
+        Commands { config, bootstrap, folder, is_local: false, gpus: 0, cluster: cluster.into(), patience }
     }
 
-    pub fn local(mut bootstrap: Bootstrap, folder: PathBuf) -> Self {
+    pub fn local(mut bootstrap: Bootstrap, cluster: &str, pool: &PoolSettings, state_dir: &Path) -> Self {
         if matches!(bootstrap.program, Program::Installed) {
             bootstrap.program = Program::Sibling;
         }
         let config = Config { start: "exec sh".into(), stop: None, hosts: Vec::new() };
-        Commands { is_local: true, ..Commands::new(config, bootstrap, folder, Duration::ZERO) }
+        Commands {
+            is_local: true,
+            gpus: pool.capacity.of(GPU),
+            ..Commands::new(config, bootstrap, cluster, pool, state_dir)
+        }
     }
 
     fn command(&self, script: &str, launch: &Launch) -> Command {
         let mut command = child("sh");
-        command.args(["-c", script]).env("GANGWAY_EXECUTOR", &launch.name);
+        command
+            .args(["-c", script])
+            .env("GANGWAY_EXECUTOR", &launch.name)
+            .env("GANGWAY_CLUSTER", &self.cluster);
+        command.envs((self.gpus > 0).then(|| (VISIBLE_GPUS, gpus_of(launch.slot, self.gpus))));
         let host = fs::read_to_string(self.file(&launch.name, "host")).ok();
         command.envs(
             host.as_ref().or(self.config.hosts.get(launch.slot as usize)).map(|host| ("GANGWAY_HOST", host)),
@@ -76,6 +97,15 @@ impl Commands {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         self.process(name)
+    }
+}
+
+/// Each slot has its own run of the GPUs that the scheduler may see.
+fn gpus_of(slot: u32, each: u32) -> String {
+    let (first, each) = (slot as usize * each as usize, each as usize);
+    match std::env::var(VISIBLE_GPUS) {
+        Ok(visible) => visible.split(',').skip(first).take(each).collect::<Vec<_>>().join(","),
+        Err(_) => (first..first + each).map(|id| id.to_string()).collect::<Vec<_>>().join(","),
     }
 }
 
@@ -124,11 +154,7 @@ impl Provider for Commands {
         }
         if let Some(stop) = &self.config.stop {
             let said = fs::read(self.file(name, "stdout")).unwrap_or_default();
-            let stopped = output(self.command(stop, launch), &said).await;
-            // What failed to start may have nothing to stop, and must not keep its place for ever.
-            if !self.file(name, "failure").exists() {
-                stopped?;
-            }
+            output(self.command(stop, launch), &said).await?;
         }
         let folder = self.folder.join(name);
         _ = tokio::task::spawn_blocking(|| fs::remove_dir_all(folder)).await;

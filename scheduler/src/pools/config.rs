@@ -105,6 +105,8 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<PoolConfig>> {
     let read = || {
         let text = std::io::read_to_string(std::fs::File::open(path)?.take(FILE_BYTES + 1))?;
         ensure!(text.len() as u64 <= FILE_BYTES, "it may be at most 1 MiB");
+        // TOML keeps a CR in a string of several lines, and to a shell that is part of a word.
+        let text = text.replace("\r\n", "\n");
         let suffix = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let file: File = match suffix.as_str() {
             "yaml" | "yml" | "json" => serde_saphyr::from_str(&text)?,
@@ -223,6 +225,7 @@ impl Written {
             return Ok(Program::Installed);
         };
         if uri == "scheduler" {
+            ensure!(digest.is_none(), "`executor_sha256` is only for an archive, and not for \"scheduler\"");
             return Ok(Program::Served);
         }
         match url::Url::parse(uri).context("`executor_uri` must be a URI, or \"scheduler\"")?.scheme() {

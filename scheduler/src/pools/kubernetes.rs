@@ -1,6 +1,7 @@
 //! The `kubernetes` provider: each executor is a pod.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use gangway_common::placement::Labels;
@@ -14,6 +15,7 @@ use tokio::sync::OnceCell;
 
 use super::{Bootstrap, Launch, Progress, Provider, last_words};
 
+const PATIENCE: Duration = Duration::from_secs(60);
 const CONTAINER: &str = "executor";
 const EXECUTOR_LABEL: &str = "gangway/executor";
 const SECRET_FOLDER: &str = "/etc/gangway";
@@ -59,7 +61,13 @@ impl Kubernetes {
     where
         K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
     {
-        let client = self.client.get_or_try_init(kube::Client::try_default).await?.clone();
+        let connect = async || {
+            let mut config = kube::Config::infer().await?;
+            // By default it waits for ever, and the whole pool with it.
+            config.read_timeout = Some(PATIENCE);
+            anyhow::Ok(kube::Client::try_from(config)?)
+        };
+        let client = self.client.get_or_try_init(connect).await?.clone();
         let namespace =
             self.config.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
         Ok(Api::namespaced(client, &namespace))

@@ -56,11 +56,10 @@ pub trait Provider: Send + Sync {
 pub fn provider(config: &PoolConfig, access: Access, cluster: &str, state_dir: &Path) -> Box<dyn Provider> {
     let PoolConfig { settings, provider, program, flags, work_dir } = config.clone();
     let bootstrap = Bootstrap { access, program, work_dir, flags, pooled: true };
-    let folder = state_dir.join("pools").join(&settings.name);
     match provider {
-        ProviderConfig::Local => Box::new(command::Commands::local(bootstrap, folder)),
+        ProviderConfig::Local => Box::new(command::Commands::local(bootstrap, cluster, &settings, state_dir)),
         ProviderConfig::Command(own) => {
-            Box::new(command::Commands::new(own, bootstrap, folder, settings.launch_timeout))
+            Box::new(command::Commands::new(own, bootstrap, cluster, &settings, state_dir))
         }
         ProviderConfig::Kubernetes(own) => {
             Box::new(kubernetes::Kubernetes::new(*own, bootstrap, cluster, &settings))

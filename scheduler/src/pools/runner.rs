@@ -30,7 +30,8 @@ enum Wanted {
     Stopped,
 }
 
-/// A pool with no provider has been taken out of the config. Its executors exit once they are released.
+/// A pool with no provider has been taken out of the config. Its executors exit once they are released, and
+/// their launches are remembered until it is back to stop them.
 pub async fn run(pool: usize, provider: Option<Box<dyn Provider>>, handle: Handle) {
     let starts = Semaphore::new(STARTS_AT_ONCE);
     let mut runner = Runner {
@@ -136,19 +137,24 @@ impl Runner<'_> {
         if !self.busy.insert(launch.name.clone()) {
             return;
         }
-        let (provider, handle) = (self.provider, self.handle);
+        let (Some(provider), handle) = (self.provider, self.handle) else {
+            return tracing::warn!(
+                executor = launch.name,
+                "cannot stop it, since its pool is not in the config; put the pool back, with `max_executors = 0`"
+            );
+        };
         self.calls.push(Box::pin(async move {
             let name = launch.name.clone();
             if !still_leads(handle).await {
                 tokio::time::sleep(AFTER_A_FAILED_STOP).await;
                 return name;
             }
-            match futures::future::OptionFuture::from(provider.map(|provider| provider.stop(&launch))).await {
-                Some(Err(error)) => {
+            match provider.stop(&launch).await {
+                Err(error) => {
                     tracing::warn!(executor = name, "cannot stop it, and will try again: {error:#}");
                     tokio::time::sleep(AFTER_A_FAILED_STOP).await;
                 }
-                _ => {
+                Ok(()) => {
                     tracing::info!(executor = name, "stopped");
                     _ = handle.tell(move |core| core.cluster.launch_stopped(&name)).await;
                 }

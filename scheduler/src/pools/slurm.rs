@@ -36,6 +36,15 @@ impl Config {
             argument.starts_with("-t") || argument == "--time" || argument.starts_with("--time=")
         };
         ensure!(!sbatch_args.iter().any(sets_time), "set `time_limit`, and not the time in `sbatch_args`");
+        let sets_cluster = |argument: &String| {
+            argument.starts_with("-M")
+                || argument.starts_with("--cluster=")
+                || argument.split('=').next() == Some("--clusters")
+        };
+        ensure!(
+            !sbatch_args.iter().any(sets_cluster),
+            "set SLURM_CLUSTERS for the scheduler, and not the cluster in `sbatch_args`, so that squeue and scancel use it too"
+        );
         let log_dir = log_dir
             .or_else(|| Some(dirs::state_dir()?.join("gangway/slurm")))
             .context("it needs `log_dir`")?;

@@ -8,8 +8,7 @@ use anyhow::{Context, ensure};
 use gangway_common::Digest;
 use gangway_objects::Place;
 
-use super::standby::share_secrets;
-use super::{Database, Files, MARKER, RUNTIME, Shared, Term, UPLOADS, files::OUTPUT};
+use super::{Database, Files, MARKER, RUNTIME, Shared, Term, UPLOADS, files::OUTPUT, secrets};
 use crate::credentials::Secrets;
 use crate::journal::{self, Journal, Rows, Store};
 use crate::output::Segments;
@@ -90,11 +89,7 @@ fn copy(dir: &Path, journal: &Journal, files: Files) -> anyhow::Result<u64> {
             RUNTIME.block_on(files.put(&format!("{UPLOADS}{digest}"), &upload.path()))?;
         }
     }
-    RUNTIME.block_on(share_secrets(
-        &files.term.files,
-        Secrets::open(dir)?,
-        "UPDATE SET value = excluded.value",
-    ))?;
+    RUNTIME.block_on(secrets::replace(&files.term.files, Secrets::open(dir)?))?;
     // The counters come last, since they mark the database as whole.
     let mut state = Rows { entries: batch.entries, ..journal.store().state()? };
     state.counters.insert("last_segment".into(), last_segment);

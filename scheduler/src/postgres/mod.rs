@@ -3,6 +3,7 @@
 mod files;
 mod journal;
 mod migrate;
+mod secrets;
 mod standby;
 mod term;
 

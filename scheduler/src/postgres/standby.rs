@@ -11,7 +11,7 @@ use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, MARKER, Term};
+use super::{Database, MARKER, Term, secrets};
 use crate::credentials::{Credentials, Secrets};
 use crate::{Config, Scheduler, Storage, journal, state_dir};
 
@@ -74,7 +74,9 @@ pub async fn lead_or_stand_by(
     let (bound, address) =
         config.bind().and_then(|(listener, address)| Ok((listener.local_addr()?, address)))?;
     let mut link = Link::new(&database);
-    let Some(secrets) = shutdown.run_until_cancelled(secrets(&mut link)).await else { return Ok(()) };
+    let Some(secrets) = shutdown.run_until_cancelled(agree_on_secrets(&mut link)).await else {
+        return Ok(());
+    };
     let secrets = secrets?;
     let credentials = Arc::new(Credentials::new(secrets.clone(), &address)?);
     std::fs::write(dir.join(MARKER), "")?;
@@ -89,11 +91,7 @@ pub async fn lead_or_stand_by(
         let Some(term) = shutdown.run_until_cancelled(campaign(&mut link, &address, ended)).await else {
             return Ok(());
         };
-        if term
-            .within(share_secrets(&term.files, secrets.clone(), "NOTHING"))
-            .await
-            .is_ok_and(|now| now != secrets)
-        {
+        if term.within(secrets::offer(&term.files, secrets.clone())).await.is_ok_and(|now| now != secrets) {
             term.give_up().await;
             anyhow::bail!(
                 "the cluster's credentials have been replaced since this scheduler started; start it again"
@@ -142,47 +140,19 @@ async fn campaign(link: &mut Link, address: &str, ended: i64) -> Arc<Term> {
 }
 
 /// The first scheduler makes them. A database that is not up yet is waited for, and one that refuses is not.
-async fn secrets(link: &mut Link) -> anyhow::Result<Secrets> {
+async fn agree_on_secrets(link: &mut Link) -> anyhow::Result<Secrets> {
     let is_refusal = |error: &anyhow::Error| {
         let code = error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
         code.is_some_and(|code| !["08", "53", "57"].contains(&&code.code()[..2]))
     };
     loop {
-        match link
-            .attempt(|client| async move { share_secrets(&client, Secrets::generate()?, "NOTHING").await })
-            .await
+        match link.attempt(|client| async move { secrets::offer(&client, Secrets::generate()?).await }).await
         {
             Err(error) if !is_refusal(&error) => link.warn(&error),
             secrets => return secrets.context("cannot use PostgreSQL"),
         }
         tokio::time::sleep(ROLL_CALLS).await;
     }
-}
-
-/// Offers `own`, and returns those that the database then has.
-pub(super) async fn share_secrets(
-    client: &Client,
-    own: Secrets,
-    on_conflict: &str,
-) -> anyhow::Result<Secrets> {
-    let names = ["ca", "client_token", "executor_token"];
-    let values = [serde_json::to_string(&(own.ca, own.ca_key))?, own.client_token, own.executor_token];
-    let offer = format!(
-        "INSERT INTO gangway_secrets SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT (name) DO {on_conflict}"
-    );
-    client.execute(&offer, &[&&names[..], &&values[..]]).await?;
-    let mut values = Vec::<String>::new();
-    for name in names {
-        values.push(
-            client
-                .query_one("SELECT value FROM gangway_secrets WHERE name = $1", &[&name])
-                .await?
-                .try_get(0)?,
-        );
-    }
-    let (ca, ca_key) =
-        serde_json::from_str(&values[0]).ok().context("the `ca` in gangway_secrets is damaged")?;
-    Ok(Secrets { ca, ca_key, client_token: values[1].clone(), executor_token: values[2].clone() })
 }
 
 /// Keeps the access files listing every scheduler that has run in the last week, with the leader first.

@@ -63,7 +63,7 @@ impl Spark {
             for stage in job.plan.stage_ids() {
                 let left = job.plan[stage].tasks - job[stage].succeeded;
                 vcores += u64::from(left) * u64::from(job.plan[stage].resources.vcores);
-                has_backlog |= left > engine.cluster.started_tasks(job, stage);
+                has_backlog |= left > engine.cluster.live_tasks(job, stage);
             }
         }
         let need = vcores.div_ceil(self.vcores.into()).min(self.most.into()) as u32;
