@@ -40,7 +40,8 @@ impl Admission {
                     assert!(self.is_eligible(id, slots.rules) && count <= slots.most_on_one_executor());
                 }
                 assert!(executor.capacity.covers(demand), "a reservation cannot fit on {id}");
-                assert_eq!(share.distance, self.outlook(executor, reservation.view).distance(demand));
+                assert_eq!(share.outlook, self.outlook(executor, reservation.view));
+                assert_eq!(share.distance, share.outlook.distance(demand));
             }
         }
     }

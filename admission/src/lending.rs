@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::fit::{Placement, fit};
 use crate::gang_queue::{Gang, Rank};
-use crate::reservation::Reservation;
+use crate::reservation::{Reservation, ReservedShare};
 use crate::{Admission, Policy, Resources, Slots, TaskRequest};
 
 /// Work that wants to start now.
@@ -21,7 +21,7 @@ struct Claimant {
 
 impl Claimant {
     fn outranks(&self, reservation: &Reservation) -> bool {
-        self.rank.map_or(self.priority > reservation.shape.priority, |rank| rank < reservation.rank)
+        self.rank.map_or(self.priority > reservation.rank.priority.0, |rank| rank < reservation.rank)
     }
 }
 
@@ -56,6 +56,21 @@ impl Admission {
             not_borrowed.chain(self.borrowable(&claimant, tier))
         });
         self.fit(&shape.slots, candidates.map(|id| (id, self.space(id, &claimant))))
+    }
+
+    /// The kinds that have changed, and in which a gang with no reservation could have vcores. One that is
+    /// only older than a reservation is tried before that reservation's gang starts.
+    pub(crate) fn kinds_for_gangs(&self, priority: i32) -> FixedBitSet {
+        let kinds = &self.executors.kinds;
+        let mut found: FixedBitSet =
+            kinds.worth_trying.ones().filter(|&kind| kinds.all[kind].open > 0).collect();
+        for reservation in self.reservations.values().filter(|reservation| !reservation.idle.is_empty()) {
+            if reservation.rank.priority.0 < priority || reservation.not_before() > self.now {
+                found.union_with(&kinds.eligible_for(&reservation.shape.slots));
+            }
+        }
+        found.intersect_with(&kinds.worth_trying);
+        found
     }
 
     pub(crate) fn fit(
@@ -100,8 +115,8 @@ impl Admission {
     ) -> impl Iterator<Item = ExecutorId> + 'a {
         let lenders = self.reservations.values().filter(|reservation| {
             !reservation.idle.is_empty()
-                && self.executors.kinds.touches(&reservation.shape.slots, kinds)
                 && self.may_borrow(claimant, reservation)
+                && self.executors.kinds.touches(&reservation.shape.slots, kinds)
         });
         lenders
             .flat_map(|reservation| reservation.idle.iter().copied())
@@ -123,8 +138,8 @@ impl Admission {
             // Anything more would have to be evicted in its turn.
             return free - reservation.demand_on(id);
         }
-        let outlook = self.outlook(executor, reservation.view);
-        let spare = free.least(outlook.surely_by(not_before) - reservation.demand_on(id));
+        let ReservedShare { outlook, demand, .. } = &reservation.shares[&id];
+        let spare = free.least(outlook.surely_by(not_before) - *demand);
         if borrows && claimant.restartable {
             free
         } else if borrows && claimant.pausable && !outlook.memory_bound {

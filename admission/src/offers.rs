@@ -156,7 +156,11 @@ impl Admission {
             |_| Duration::ZERO
         };
         let kinds = &self.executors.kinds;
-        let may_fit_now = |shape: &Shape| kinds.touches(&shape.slots, &kinds.worth_trying);
+        let promising = self.kinds_for_gangs(priority);
+        if promising.is_clear() {
+            return;
+        }
+        let may_fit_now = |shape: &Shape| kinds.touches(&shape.slots, &promising);
         let mut walk = Walk::new(key);
         walk.include(self.gangs.candidates(
             priority,

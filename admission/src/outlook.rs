@@ -19,7 +19,7 @@ pub(crate) struct Viewpoint {
     pub declares_memory: bool,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Outlook {
     pub free: Resources,
     /// What the gang could have now: what is free, and what tasks would give up for it.
@@ -112,7 +112,7 @@ impl Admission {
         outlook.room = executor.capacity - kept;
         outlook.unlimited =
             outlook.unlimited.least(executor.capacity - stuck - outlook.surely_by(Time::NEVER));
-        outlook.limited.sort_unstable();
+        outlook.limited.sort_unstable_by_key(|&(end, _)| end);
         outlook
     }
 

@@ -29,6 +29,8 @@ pub(crate) struct Reservation {
 #[derive(Default)]
 pub(crate) struct ReservedShare {
     pub counts: Vec<u32>,
+    pub demand: Resources,
+    pub outlook: Outlook,
     pub distance: Distance,
 }
 
@@ -49,7 +51,7 @@ impl Reservation {
     }
 
     pub fn demand_on(&self, executor: ExecutorId) -> Resources {
-        self.shares.get(&executor).map_or(Resources::NONE, |share| demand(&self.shape.slots, &share.counts))
+        self.shares.get(&executor).map_or(Resources::NONE, |share| share.demand)
     }
 
     /// The gang cannot be sure to start before this, so work that ends by then cannot delay it.
@@ -63,10 +65,11 @@ impl Reservation {
     }
 
     /// Takes note of a change in an executor or in the share on it. Returns whether there still is a share.
-    pub fn update(&mut self, executor: ExecutorId, outlook: &Outlook) -> bool {
-        let demand = self.demand_on(executor);
+    pub fn update(&mut self, executor: ExecutorId, outlook: Outlook) -> bool {
         let Some(share) = self.shares.get_mut(&executor) else { return false };
+        let (demand, is_idle) = (demand(&self.shape.slots, &share.counts), outlook.free.vcores > 0);
         let before = std::mem::replace(&mut share.distance, outlook.distance(demand));
+        (share.demand, share.outlook) = (demand, outlook);
         self.missing = self.missing + share.distance.missing - before.missing;
         self.short.remove(&(before, executor));
         if share.distance.missing > 0 {
@@ -76,7 +79,7 @@ impl Reservation {
         if demand.is_none() {
             self.shares.remove(&executor);
         }
-        if outlook.free.vcores > 0 && !demand.is_none() {
+        if is_idle && !demand.is_none() {
             self.idle.insert(executor);
         } else {
             self.idle.remove(&executor);

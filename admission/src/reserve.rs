@@ -164,14 +164,18 @@ impl Admission {
             && let outlook = self.outlook(&self.executors[id], self.reservations[&holder].view)
             && let Some(reservation) = self.reservations.get_mut(&holder)
         {
-            // What it can lend elsewhere depends on this executor too.
-            reservation
-                .shape
-                .slots
-                .iter()
-                .for_each(|slots| self.executors.kinds.note_change_for(slots.rules));
-            if reservation.update(id, &outlook) {
-                unreserved = (outlook.room - reservation.demand_on(id)).vcores;
+            let (room, terms) = (outlook.room, (reservation.not_before(), reservation.clearing));
+            let is_held = reservation.update(id, outlook);
+            if terms != (reservation.not_before(), reservation.clearing) {
+                // What it can lend elsewhere has changed too.
+                reservation
+                    .shape
+                    .slots
+                    .iter()
+                    .for_each(|slots| self.executors.kinds.note_change_for(slots.rules));
+            }
+            if is_held {
+                unreserved = (room - reservation.demand_on(id)).vcores;
             } else {
                 self.executors[id].holder = None;
                 if !reservation.wants_every_vcore() {
@@ -232,13 +236,12 @@ impl Admission {
         let (demand, eventually) = (reservation.demand_on(to), outlook.eventually());
         let before = outlook.distance(demand);
         let &(worst, from) = reservation.short.iter().rev().find(|&&(_, from)| from != to)?;
-        let (outlook_there, demand_there) =
-            (self.outlook(&self.executors[from], reservation.view), reservation.demand_on(from));
-        let slots = reservation.shape.slots.iter().zip(&reservation.shares[&from].counts);
+        let there = &reservation.shares[&from];
+        let slots = reservation.shape.slots.iter().zip(&there.counts);
         let here = |group: usize| reservation.shares.get(&to).map_or(0, |share| share.counts[group]);
         let group = slots.enumerate().position(|(group, (slots, &count))| {
             let after = outlook.distance(demand + slots.each);
-            let relief = worst.missing - outlook_there.distance(demand_there - slots.each).missing;
+            let relief = worst.missing - there.outlook.distance(there.demand - slots.each).missing;
             count > 0
                 && here(group) < slots.most_on_one_executor()
                 && self.is_eligible(to, slots.rules)

@@ -24,6 +24,9 @@ impl Admission {
         let id = self.executors.kinds.add_rules(wishes);
         if renamed || !self.executors.kinds.can_judge(id) {
             self.executors.regroup();
+            let reserved =
+                self.reservations.values().flat_map(|reservation| reservation.shares.keys().copied());
+            reserved.collect::<Vec<_>>().into_iter().for_each(|id| self.refresh(id));
         }
         Ok(id)
     }
