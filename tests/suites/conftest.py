@@ -44,7 +44,7 @@ class Cluster:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GANGWAY_", "AWS_"))}
         self.env["no_proxy"] = "*"
         self.env |= {"XDG_STATE_HOME": str(folder / "home"), "PATH": f"{BINARIES}:{os.environ['PATH']}"}
-        self.access = folder / "state/client.access"
+        self.access, self.listen = folder / "state/client.access", f"127.0.0.1:{free_port()}"
 
     def start(self, name, *command, **options):
         """Kills any earlier process of that name."""
@@ -60,8 +60,7 @@ class Cluster:
             process.wait()
 
     def start_scheduler(self, *flags):
-        listen = json.loads(self.access.read_text())["address"] if self.access.exists() else f"127.0.0.1:{free_port()}"
-        self.start("scheduler", "gangway-scheduler", "--state-dir=state", f"--listen={listen}", *flags)
+        self.start("scheduler", "gangway-scheduler", "--state-dir=state", f"--listen={self.listen}", *flags)
         until("the scheduler answers", lambda: self.attempt("executors").returncode == 0)
 
     def start_executor(self, name, *flags):

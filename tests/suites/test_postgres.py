@@ -192,6 +192,22 @@ def test_a_cluster_moves_to_postgres_with_its_jobs_output_tokens_and_running_tas
     assert cluster.access.read_text() == access
 
 
+def test_a_database_of_format_2_opens_whole(cluster, postgres):
+    """Never make this dump again: it stands for what users have stored. Only its secrets were taken out."""
+    url = postgres.new_database()
+    restore = ["psql", url, "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]
+    subprocess.run([*restore, "--file", ROOT / "tests/stored/format-2.sql"], check=True)
+    cluster.start_scheduler(f"--store={url}", "--retention=99y")
+    assert cluster.json("executors")[0]["taints"] == ["spot=yes:NoSchedule"]
+    assert [cluster.gangway(what, 1) for what in ["output", "logs"]] == ["out\n", "log\n"]
+    failed = cluster.attempt("output", 2)
+    assert failed.stdout == "kept\n" and "none matches no file" in failed.stderr
+    # Nothing starts until the stored executor has been given up.
+    cluster.start_scheduler(f"--store={url}", "--retention=99y", "--executor-timeout=3s")
+    cluster.start_executor("e1", "--label=zone=b")
+    assert cluster.gangway("output", 3) == "shipped"
+
+
 def test_tls_is_verified(cluster, postgres):
     url, data = postgres.new_database(), postgres.folder / "data"
     request = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=postgres"]
