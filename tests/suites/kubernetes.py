@@ -39,13 +39,19 @@ class Kubernetes:
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--service-cluster-ip-range=10.0.0.0/24",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--disable-admission-plugins=TaintNodesByCondition",
         )
         self.admin = self.kubeconfig("admin", TOKEN)
         until("the API server is ready", lambda: self.attempt("get", "namespace", "default").returncode == 0)
+        self.kubectl("create", "serviceaccount", "default")
         self.cluster.start(
             "kube-scheduler", "kube-scheduler", f"--kubeconfig={self.admin}", "--secure-port=0", "--leader-elect=false"
         )
+
+    def start_controllers(self, *names):
+        flags = [f"--kubeconfig={self.admin}", "--secure-port=0", "--leader-elect=false"]
+        flags += ["--root-ca-file=certificates/apiserver.crt", f"--controllers={','.join(names)}"]
+        self.cluster.start("kube-controller-manager", "kube-controller-manager", *flags)
 
     def kubeconfig(self, name, token):
         server = {

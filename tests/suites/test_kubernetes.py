@@ -1,13 +1,14 @@
 """The Helm chart and the kubernetes provider, on a real control plane and kubelet. It needs root and Docker."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 import images
 import pytest
-from conftest import BINARIES, ROOT, until
+from conftest import BINARIES, ROOT, free_port, until
 from kubernetes import Kubernetes
 
 KEY = "kubernetes.azure.com/scalesetpriority"
@@ -44,7 +45,8 @@ def kubernetes(cluster):
         ]
         kubernetes.start_kubelet(Path(folder), all_images, f"{KEY}=spot:NoSchedule", f"{KEY}=spot")
         yield kubernetes
-        cluster.kill("scheduler")
+        for maker_of_pods in ["scheduler", "kube-controller-manager"]:
+            cluster.kill(maker_of_pods)
         kubernetes.kubectl("delete", "pods", "--all", "--grace-period=1", "--timeout=60s")
         for daemon in ["kubelet", "containerd"]:
             cluster.kill(daemon)
@@ -54,9 +56,9 @@ def kubernetes(cluster):
             subprocess.run(["umount", mount])
 
 
-def install(kubernetes, pools):
+def install(kubernetes, pools, **more):
     values = kubernetes.folder / "values.json"
-    values.write_text(json.dumps({"image": "gangway-test", "pools": pools}))
+    values.write_text(json.dumps({"image": "gangway-test", "pools": pools} | more))
     chart = ROOT / "deploy/helm/gangway"
     subprocess.run(["helm", f"--kubeconfig={kubernetes.admin}", "install", "gw", chart, "--values", values], check=True)
 
@@ -72,6 +74,7 @@ def test_pods_follow_demand_and_bind_to_a_spot_node_only_with_the_toleration(clu
             | {"name": "bare", "labels": {"pool": "bare"}, "tolerations": [TOLERATION], "image": "gangway-test-bare"},
         ],
     )
+    kubernetes.start_controllers("root-ca-cert-publisher")
     # The scheduler runs outside the cluster, with the chart's config and only the chart's rights.
     (cluster.folder / "config.json").write_text(kubernetes.get("configmap", "gw")["data"]["config.json"])
     cluster.env["KUBECONFIG"] = str(kubernetes.kubeconfig("gw", kubernetes.kubectl("create", "token", "gw").strip()))
@@ -113,3 +116,34 @@ def test_pods_follow_demand_and_bind_to_a_spot_node_only_with_the_toleration(clu
         == "merged\nfetched\n"
     )
     until("no pod is left", lambda: not kubernetes.pods())
+
+
+def test_the_charts_scheduler_runs_in_its_pod_and_keeps_its_jobs_on_its_volume(cluster, kubernetes):
+    port, volume = free_port(), cluster.folder / "volume"
+    pool = {"name": "p", "max_executors": 1, "idle_timeout": "1s", "pod_overrides": OVERRIDES}
+    install(kubernetes, [pool | {"tolerations": [TOLERATION]}], advertise=f"127.0.0.1:{port}")
+    volume.mkdir()
+    os.chown(volume, 10001, 10001)
+    spec = {"capacity": {"storage": "20Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(volume)}}
+    disk = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}
+    kubernetes.kubectl("create", "--filename=-", stdin=json.dumps(disk))
+
+    # With no pod network, it uses the host's, and reaches the API server there.
+    schedulers = kubernetes.get("statefulset", "gw")
+    pod = schedulers["spec"]["template"]["spec"]
+    pod |= {"hostNetwork": True, "dnsPolicy": "Default", "tolerations": [TOLERATION]}
+    container = pod["containers"][0]
+    container["command"] = [word.replace("0.0.0.0:7480", f"127.0.0.1:{port}") for word in container["command"]]
+    container["ports"][0]["containerPort"], container["imagePullPolicy"] = port, "Never"
+    container["readinessProbe"]["tcpSocket"]["host"] = "127.0.0.1"
+    for name, value in [("HOST", "127.0.0.1"), ("PORT", str(kubernetes.port))]:
+        container["env"].append({"name": f"KUBERNETES_SERVICE_{name}", "value": value})
+    kubernetes.kubectl("replace", "--filename=-", stdin=json.dumps(schedulers))
+    kubernetes.start_controllers("statefulset", "persistentvolume-binder", "root-ca-cert-publisher")
+
+    cluster.access = volume / "gangway/client.access"
+    until("it is ready", lambda: kubernetes.get("statefulset", "gw")["status"].get("readyReplicas"))
+    assert cluster.gangway("run", "--workdir=/tmp", "--", "sh", "-c", "echo $FROM_OVERRIDE") == "merged\n"
+    kubernetes.kubectl("delete", "pod", "gw-0")
+    until("its successor has the job", lambda: cluster.attempt("output", 1).stdout == "merged\n")
+    until("no executor's pod is left", lambda: not kubernetes.pods())
