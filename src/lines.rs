@@ -94,8 +94,3 @@ impl Lines {
         self.ready.extend((!line.ends_with(b"\n")).then_some(b'\n'));
     }
 }
-
-/// The job goes on when its reader has had enough, and the exit code still tells how it ended.
-pub async fn unless_closed(copy: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    copy.await.or_else(|error| if crate::print::is_broken_pipe(&error) { Ok(()) } else { Err(error) })
-}

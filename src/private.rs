@@ -1,6 +1,5 @@
 //! A scheduler and one executor inside this process, for `gangway up` and for the private cluster.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -78,8 +77,9 @@ pub async fn with_private_cluster<T>(
     work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     daemon::LogArgs::default().start("error");
-    // Closing the terminal must not leave the folder behind. Under `nohup` there is no terminal.
-    if std::io::stderr().is_terminal() {
+    // Closing the terminal must not leave the folder behind. Under `nohup` the signal stays ignored.
+    let ignored = procfs::process::Process::myself()?.status()?.sigign;
+    if ignored & (1 << (SignalKind::hangup().as_raw_value() - 1)) == 0 {
         let (mut hangup, any) = (signal(SignalKind::hangup())?, signals.any.clone());
         tokio::spawn(async move { hangup.recv().await.map(|()| any.cancel()) });
     }

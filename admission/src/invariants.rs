@@ -26,6 +26,20 @@ impl Admission {
         }
         assert_eq!(self.executors.free, free);
         assert_eq!(self.executors.room_in(&self.executors.kinds.with_free).0, free);
+        let is_settled = self.executors.kinds.reopened.is_clear()
+            && self.gangs.next_deadline().is_none_or(|at| at > self.now);
+        for (shape, members) in self.gangs.classes().filter(|_| is_settled && self.grants.stuck == 0) {
+            let Some(&rank) = members.first().filter(|rank| !self.reservations.contains_key(rank)) else {
+                continue;
+            };
+            let is_starved = self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now);
+            let is_first =
+                self.older_rivals(rank, &shape.slots).next().is_none() && !self.yields_to_turn(shape);
+            assert!(
+                !(is_starved && is_first && self.could_fit(&shape.slots)),
+                "a starved gang has no reservation"
+            );
+        }
         for (&rank, reservation) in &self.reservations {
             let slots = &reservation.shape.slots;
             assert!(self.gangs.get(reservation.rank.work).is_some(), "a reservation outlived its gang");

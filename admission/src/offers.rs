@@ -37,7 +37,7 @@ impl Admission {
             self.dequeue_gang(work);
             decisions.push(Decision::FallBack(work));
         }
-        if !self.executors.kinds.reopened.is_clear() {
+        while !self.executors.kinds.reopened.is_clear() {
             self.offer(decisions);
         }
         self.watch_drains();
@@ -66,10 +66,11 @@ impl Admission {
     }
 
     fn offer(&mut self, decisions: &mut Vec<Decision>) {
-        let mut above = None;
+        self.move_reservations();
+        let (mut above, mut reopened, mut for_next_pass) = (None, FixedBitSet::new(), FixedBitSet::new());
         while let Some(priority) = self.gangs.next_priority(above).max(self.blocking.next_priority(above)) {
             let first = decisions.len();
-            self.serve_starved(priority, decisions);
+            self.serve_starved(priority, &mut reopened, decisions);
             if !self.turn.active {
                 self.start_gangs_that_fit(priority, decisions);
             }
@@ -79,27 +80,31 @@ impl Admission {
                 self.start_gangs_that_fit(priority, decisions);
             }
             self.notice_passed_over(priority, too_large, &decisions[first..]);
+            for_next_pass.union_with(&self.executors.kinds.reopened);
             above = Some(priority);
         }
         self.resume_paused(decisions);
-        self.executors.kinds.reopened.clear();
+        self.executors.kinds.reopened = for_next_pass;
     }
 
     /// Gives starved gangs their reservations, oldest first, and starts those that are covered.
-    fn serve_starved(&mut self, priority: i32, decisions: &mut Vec<Decision>) {
+    /// `reopened` gathers the kinds that it has been through, for the lower priorities.
+    fn serve_starved(&mut self, priority: i32, reopened: &mut FixedBitSet, decisions: &mut Vec<Decision>) {
         for covered in self.reservations.values().filter(|reservation| reservation.missing == 0) {
             self.executors.kinds.reopen_for(&covered.shape.slots);
         }
         let (mut walk, mut included) = (Walk::new(|_| Duration::ZERO), FixedBitSet::new());
         loop {
             // Serving one gang can reopen more of the cluster to younger ones.
+            reopened.union_with(&self.executors.kinds.reopened);
+            self.executors.kinds.reopened.clear();
             let Executors { kinds, total, version, .. } = &self.executors;
-            if !kinds.reopened.is_subset(&included) {
+            if !reopened.is_subset(&included) {
                 let is_new = |shape: &Shape| {
-                    kinds.touches(&shape.slots, &kinds.reopened) && !kinds.touches(&shape.slots, &included)
+                    kinds.touches(&shape.slots, reopened) && !kinds.touches(&shape.slots, &included)
                 };
                 walk.include(self.gangs.candidates(priority, total.vcores, *version, is_new));
-                included.union_with(&kinds.reopened);
+                included.union_with(reopened);
             }
             let is_starved = |rank: &Rank| self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now);
             let Some(rank) = walk.next().filter(is_starved) else { return };

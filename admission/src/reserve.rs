@@ -58,7 +58,7 @@ impl Admission {
         Some(left)
     }
 
-    fn older_rivals(&self, rank: Rank, slots: &[Slots]) -> impl Iterator<Item = &Reservation> {
+    pub(crate) fn older_rivals(&self, rank: Rank, slots: &[Slots]) -> impl Iterator<Item = &Reservation> {
         let older = self.reservations.range(..rank).map(|(_, older)| older);
         older.filter(move |older| self.executors.kinds.compete(&older.shape.slots, slots))
     }
@@ -189,7 +189,14 @@ impl Admission {
 
     /// Moves reserved slots to the executors that have gained room, where that leaves less to wait for.
     pub(crate) fn move_reservations(&mut self) {
-        let mut freed = std::mem::take(&mut self.freed);
+        // A move can displace a younger reservation, which frees more.
+        while !self.freed.is_empty() {
+            let freed = std::mem::take(&mut self.freed);
+            self.move_reservations_to(freed);
+        }
+    }
+
+    fn move_reservations_to(&mut self, mut freed: Vec<ExecutorId>) {
         freed.sort_unstable();
         freed.dedup();
         let is_short = |reservation: &&Reservation| reservation.missing > 0;

@@ -79,10 +79,11 @@ impl Client {
             false => Duration::ZERO,
         };
         if so_far >= patience {
-            return Err(Error::Unreachable {
-                address: self.access.address.clone(),
-                cause: transport::describe(&status),
-            });
+            let mut cause = transport::describe(&status);
+            if cause.contains("invalid peer certificate") {
+                cause += "; the access file is another cluster's, or older than the scheduler's CA";
+            }
+            return Err(Error::Unreachable { address: self.access.address.clone(), cause });
         }
         tokio::time::sleep(so_far.clamp(Duration::from_millis(10), LONGEST_PAUSE)).await;
         Ok(())

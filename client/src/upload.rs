@@ -79,9 +79,7 @@ fn hash(mut file: File) -> io::Result<(File, Digest)> {
     if file.stream_position().is_err() {
         return spool(|to| io::copy(&mut file, to).map(drop));
     }
-    let mut hashing = Hashing::new(io::sink());
-    io::copy(&mut io::BufReader::with_capacity(PART_BYTES, &file), &mut hashing)?;
-    Ok((file, hashing.finish().1))
+    Digest::of_all(&file).map(|digest| (file, digest))
 }
 
 /// Keeps a copy, so that the upload can begin again after a restart of the scheduler.

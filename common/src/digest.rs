@@ -53,3 +53,11 @@ impl<W: io::Write> io::Write for Hashing<W> {
         self.writer.flush()
     }
 }
+
+impl Digest {
+    pub fn of_all(reader: impl std::io::Read) -> std::io::Result<Digest> {
+        let mut hashing = Hashing::new(std::io::sink());
+        std::io::copy(&mut std::io::BufReader::with_capacity(1 << 20, reader), &mut hashing)?;
+        Ok(hashing.finish().1)
+    }
+}

@@ -177,3 +177,9 @@ fn a_stages_preference_leaves_the_jobs_requirement_in_force() {
     let [a, b] = &compile(&job).unwrap().stages[..] else { panic!() };
     assert_eq!((a.rules.required.len(), a.rules.preferred.len(), b.rules.required.len()), (1, 1, 0));
 }
+
+#[test]
+fn an_error_in_a_job_of_one_line_names_its_field() {
+    let error = compile(r#"{"stages": [{"name": "a", "run": "x", "env": {"B": null}}]}"#).unwrap_err();
+    assert!(error.ends_with("(in stages[0].env.B)"), "{error}");
+}

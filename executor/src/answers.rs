@@ -147,5 +147,5 @@ fn files_read(plan: &Plan, writer: StageId) -> io::Result<BTreeSet<PathBuf>> {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    off_loop(|| work().map_err(io::Error::other)).await.map_err(|error| error.to_string())
+    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
 }

@@ -1,5 +1,6 @@
 //! The executor: it registers its vcores, pulls tasks over one stream, and runs them as processes.
 
+mod address;
 mod answers;
 mod artifacts;
 mod capacity;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,7 @@ use crate::exchange::Identity;
 use crate::keeper::lease;
 use crate::work_dir::WorkDir;
 use crate::worker::Worker;
-use crate::{Config, Controls, leave};
+use crate::{Config, Controls, address, leave};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_millis(500);
@@ -208,7 +208,11 @@ impl Life {
     async fn hello(&mut self, access: &Access) -> Result<Hello, Break> {
         let address = match &self.listener {
             Some((_, address)) => address.clone(),
-            None => self.listen(access).await?,
+            None => {
+                let unreachable = |error| Break::Passing(format!("{}: {error}", access.address));
+                let local = address::reaching(access).await.map_err(unreachable)?;
+                self.listener.insert(address::listen(&self.config, local).map_err(Break::Fatal)?).1.clone()
+            }
         };
         let Config { name, capacity, traits, pooled, .. } = (*self.config).clone();
         let registration = Registration {
@@ -221,32 +225,6 @@ impl Life {
             pooled,
         };
         Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, ..)| id)))
-    }
-
-    /// Returns the address to advertise.
-    async fn listen(&mut self, access: &Access) -> Result<String, Break> {
-        let unreachable =
-            |cause: &dyn std::fmt::Display| Break::Passing(format!("{}: {cause}", access.address));
-        let lookups: Vec<_> =
-            access.addresses().map(|address| Box::pin(tokio::net::lookup_host(address))).collect();
-        let (scheduler, _) =
-            futures::future::select_ok(lookups).await.map_err(|error| unreachable(&error))?;
-        // Connecting a UDP socket sends nothing. It only picks the local address that has a route there.
-        let route = |to: SocketAddr| {
-            let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-            socket.connect(to).and_then(|()| socket.local_addr())
-        };
-        let local =
-            scheduler.filter_map(|to| route(to).ok()).min().ok_or_else(|| unreachable(&"no route"))?.ip();
-        let listen =
-            self.config.listen.clone().unwrap_or_else(|| transport::with_port(&local.to_string(), 0));
-        let bind = || TcpListener::bind(&listen).and_then(|listener| Ok((listener.local_addr()?, listener)));
-        let (bound, listener) =
-            bind().with_context(|| format!("cannot listen on {listen}")).map_err(Break::Fatal)?;
-        let host = if bound.ip().is_unspecified() { local } else { bound.ip() }.to_string();
-        let address = transport::with_port(self.config.advertise.as_ref().unwrap_or(&host), bound.port());
-        self.listener = Some((listener, address.clone()));
-        Ok(address)
     }
 
     async fn converse(&self, Connection { up, mut down, timeout }: Connection) -> Break {
@@ -291,9 +269,7 @@ impl Life {
                     std::mem::replace(&mut *self.schedulers.lock(), addresses.into_iter().collect())
                         .is_empty();
                 // A connection to one of several is watched more closely.
-                if was_alone
-                    && Access::load(&self.config.access).is_ok_and(|access| access.addresses().count() == 1)
-                {
+                if was_alone && Access::load(&self.config.access).is_ok_and(|access| !access.has_standbys()) {
                     return Err(Break::Passing("it has a standby now".into()));
                 }
             }

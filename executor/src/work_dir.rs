@@ -78,7 +78,7 @@ impl WorkDir {
         let [exchange, cache, tasks] =
             ["exchange", "cache", "tasks"].map(|name| dir.join(format!("gangway-{name}")));
         if !home.try_exists()? {
-            fs::write(&home, &gangway_proto::access::random_token()[..16])?;
+            fs::write(&home, gangway_proto::access::random_id())?;
         }
         // What an earlier executor left here was given up with it.
         for folder in [&exchange, &cache, &tasks] {

@@ -8,6 +8,7 @@ use gangway_common::protocol::Order;
 use gangway_common::questions::{Answer, Input, Origin, Question};
 use gangway_common::{Digest, ExecutorId, JobId, StageId, TaskId};
 
+use crate::membership::Executor;
 use crate::record::{Ending, Record};
 use crate::{Cluster, Job};
 
@@ -15,6 +16,8 @@ use crate::{Cluster, Job};
 pub(crate) struct Answers {
     artifacts: Option<Arc<[Digest]>>,
     items: Option<Arc<[String]>>,
+    /// Whether they are to be found again, and must come out the same.
+    doubts_items: bool,
     input: Option<Arc<Input>>,
     claim: Option<Arc<str>>,
     pub has_manifest: bool,
@@ -32,6 +35,10 @@ impl Answers {
         ]
         .into_iter()
         .flatten()
+    }
+
+    pub fn outdate(&mut self) {
+        (self.input, self.doubts_items) = (None, self.items.is_some());
     }
 
     /// For a retry, so that files which were mended are read. Those that some task has had its cut of stay.
@@ -76,7 +83,7 @@ impl Job {
         let unpinned = || stage.artifacts.iter().any(|artifact| artifact.source.digest().is_none());
         let questions = [
             (Question::Artifacts, answers.artifacts.is_none() && unpinned()),
-            (Question::Items, stage.each.is_some() && self.is_uncounted(id)),
+            (Question::Items, stage.each.is_some() && self.is_uncounted(id) || answers.doubts_items),
             (Question::Input, answers.input.is_none() && !stage.input.is_empty()),
             (Question::Output, answers.claim.is_none() && stage.output.is_some()),
         ];
@@ -95,6 +102,7 @@ impl Job {
             Answer::Input(input) => answers.input = Some(input),
             Answer::Output(claim) => answers.claim = Some(claim),
             Answer::Manifest => answers.has_manifest = true,
+            Answer::Items(_) if answers.doubts_items => answers.doubts_items = false,
             Answer::Items(items) => {
                 answers.items = Some(items.clone());
                 Arc::make_mut(&mut self.plan).set_count(stage, items.len() as u32);
@@ -167,14 +175,22 @@ impl Cluster {
         let answer = match answer {
             // A task has had to run again in the meantime.
             Ok(Answer::Manifest) if !job[stage].is_settled() => return,
+            Ok(Answer::Items(items)) if job.items(stage).is_some_and(|known| *known != *items) => {
+                Err(format!(
+                    "stage `{name}` has other items now that an earlier stage has had to run again; submit the job again"
+                ))
+            }
             Ok(Answer::Items(items)) => {
                 self.check_count(job, stage, items.len()).map(|()| Answer::Items(items))
             }
             answer => answer.map_err(|cause| format!("stage `{name}`, on executor {executor}: {cause}")),
         };
-        if let Ok(Answer::Items(_)) = answer {
-            for executor in job.executors.clone() {
-                self.executors.entry(executor).and_modify(|executor| _ = executor.sent.remove(&id));
+        for executor in &job.executors {
+            let Some(Executor { sent, .. }) = self.executors.get_mut(executor) else { continue };
+            match answer {
+                // They change the plan itself.
+                Ok(Answer::Items(_)) => _ = sent.remove(&id),
+                _ => _ = sent.get_mut(&id).map(|sent| sent.answers.remove(&stage)),
             }
         }
         match answer {

@@ -193,6 +193,7 @@ impl Job {
                 self[stage].answers.refusal = Some(cause.clone());
                 self.block(vec![stage]);
             }
+            Record::AnswersOutdated(stage) => self[stage].answers.outdate(),
             Record::Moved { stage, ref tasks, to } => self[stage].move_outputs(tasks, to),
             Record::Used { task, usage } => self[task.stage].set_usage(task.index, usage),
             Record::Launched { task, launch } => _ = self.launched.insert(task, launch),

@@ -106,8 +106,13 @@ impl Cluster {
         }
         let mut tainted = BTreeSet::new();
         let mut seen = BTreeSet::new();
+        let written = &job.plan[changed.stage];
+        // What merely comes after it can have read its `output` folder.
+        let has_used = |later: &&StageId| {
+            written.output.is_some() || written.readers.iter().any(|reader| reader.stage == **later)
+        };
         let mut next: Vec<_> =
-            job.plan[changed.stage].readers.iter().map(|reader| (changed, reader.stage)).collect();
+            job[changed.stage].downstream.iter().filter(has_used).map(|&later| (changed, later)).collect();
         // The rest of its own gang has just run again with it.
         next.retain(|&(_, reader)| !job.same_region(reader, changed.stage));
         while let Some((task, later)) = next.pop() {
@@ -135,6 +140,14 @@ impl Cluster {
         }
         for task in tainted {
             self.run_again(id, task, &cause);
+        }
+        for (stage, first, end) in seen {
+            let later = &self.jobs[&id].plan[stage];
+            if (first, end) == (0, later.tasks) && (later.each.is_some() || !later.input.is_empty()) {
+                self.job_mut(id)[stage].asking = None;
+                self.record_first(id, Record::AnswersOutdated(stage));
+                self.review(id, stage);
+            }
         }
     }
 

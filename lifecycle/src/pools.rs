@@ -55,6 +55,8 @@ pub struct Pool {
     pub boot_time: Option<Duration>,
     /// Until a launch succeeds.
     pub failure: Option<LaunchFailure>,
+    /// A launch that its provider fails to stop, and why.
+    pub stuck: Option<(String, String)>,
     /// While work waits for it: when it next grows, and by how many at most.
     pub(crate) ramp: Option<(Time, u32)>,
     pub(crate) has_begun: bool,
@@ -99,6 +101,9 @@ pub struct StoredLaunch {
     pool: String,
     slot: u32,
     stopping: bool,
+    /// What the pool offered when it was made.
+    #[serde(default)]
+    offer: Option<(Amounts, Traits)>,
 }
 
 impl Pool {
@@ -113,6 +118,10 @@ impl Pool {
         self.launches
             .values()
             .filter_map(|launch| if let LaunchState::Live(id) = launch.state { Some(id) } else { None })
+    }
+
+    fn offer(&self) -> (Amounts, Traits) {
+        (self.settings.capacity.clone(), self.settings.traits.clone())
     }
 
     pub(crate) fn room(&self) -> u32 {
@@ -136,6 +145,7 @@ impl Cluster {
             capacity,
             boot_time: None,
             failure: None,
+            stuck: None,
             ramp: None,
             has_begun: false,
             next_slot: 0,
@@ -152,14 +162,25 @@ impl Cluster {
     }
 
     /// After the executors. A pool that is no longer set up comes back with a maximum of zero.
-    pub fn restore_launch(&mut self, name: String, StoredLaunch { pool, slot, stopping }: StoredLaunch) {
+    pub fn restore_launch(
+        &mut self,
+        name: String,
+        StoredLaunch { pool, slot, stopping, offer }: StoredLaunch,
+    ) {
         let index = self.pools.iter().position(|known| known.settings.name == pool).unwrap_or_else(|| {
             self.add_pool(PoolSettings { name: pool, ..PoolSettings::default() });
             self.pools.len() - 1
         });
+        // One that is not what the pool now offers makes way for one that is.
+        let is_outdated = offer.is_some_and(|offer| offer != self.pools[index].offer());
         let state = match self.executor_named(&name) {
             _ if stopping => LaunchState::Stopping,
+            Some(id) if is_outdated => {
+                self.set_draining(id, true);
+                LaunchState::Live(id)
+            }
             Some(id) => LaunchState::Live(id),
+            None if is_outdated => LaunchState::Stopping,
             None => {
                 LaunchState::Requested(Request { at: self.now, is_inherited: true, ..Request::default() })
             }
@@ -191,6 +212,7 @@ impl Cluster {
             pool: pool.settings.name.clone(),
             slot: launch.slot,
             stopping: matches!(launch.state, LaunchState::Stopping),
+            offer: Some(pool.offer()),
         };
         self.effects.changes.push(Change::Launch(name.clone(), pool.launches.get(&name).map(store)));
         self.note_demand();
@@ -249,9 +271,16 @@ impl Cluster {
         self.stop_launch(name);
     }
 
+    pub fn launch_will_not_stop(&mut self, name: String, cause: String) {
+        if let Some(index) = self.pool_of(&name) {
+            self.pools[index].stuck = Some((name, cause));
+        }
+    }
+
     pub fn launch_stopped(&mut self, name: &str) {
         if let Some(index) = self.pool_of(name) {
             self.pools[index].launches.remove(name);
+            self.pools[index].stuck.take_if(|(stuck, _)| stuck == name);
             self.store_launch(index, name.into());
         }
     }

@@ -7,7 +7,7 @@ use gangway_common::{AttemptId, ExecutorId};
 
 use crate::attempt::{Attempt, Kind};
 use crate::record::{Cause, Launched};
-use crate::{Change, Cluster, JoinError, StoredExecutor};
+use crate::{Change, Cluster, EPOCH_SHIFT, JoinError, StoredExecutor};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Welcome {
@@ -25,7 +25,12 @@ impl Cluster {
                 && self.registration(id).home == hello.registration.home
         });
         let id = match hello.id.or(welcomed) {
-            Some(id) if self.executors.contains_key(&id) => id,
+            Some(id) if self.awaited.contains(&id) && self.is_ahead_of_journal(&hello) => {
+                self.lose_executor(id, Some("has work from after the backup that was restored"));
+                return Err(JoinError::GivenUp);
+            }
+            // After a restore, an id can have been given out twice.
+            Some(id) if self.executor_named(&hello.registration.name) == Some(id) => id,
             Some(_) => return Err(JoinError::GivenUp),
             None => self.register(hello.registration)?,
         };
@@ -74,6 +79,12 @@ impl Cluster {
             self.order(id, parting);
         }
         Ok(Welcome { id, reports })
+    }
+
+    /// Its jobs and attempts would be taken for new ones with the same ids.
+    fn is_ahead_of_journal(&self, hello: &Hello) -> bool {
+        let is_recent = |held: &HeldAttempt| held.id.attempt.0 >> EPOCH_SHIFT >= self.last_id >> EPOCH_SHIFT;
+        hello.attempts.iter().any(is_recent) || hello.jobs.iter().any(|&job| job > self.last_restored_job)
     }
 
     fn register(&mut self, registration: Registration) -> Result<ExecutorId, JoinError> {

@@ -95,6 +95,8 @@ pub enum Record {
         stage: StageId,
         cause: String,
     },
+    /// An earlier stage is run again with another result, so this one's files must be looked for anew.
+    AnswersOutdated(StageId),
 }
 
 /// One attempt of one task.

@@ -25,6 +25,7 @@ impl Cluster {
     /// only they know which tasks are running.
     pub fn resume(&mut self, last_job: JobId) {
         self.last_job = self.last_job.max(last_job);
+        self.last_restored_job = self.last_job;
         self.finished = self.jobs.values().filter_map(|job| Some((job.finished_at?, job.id))).collect();
         let unfinished = self.jobs.values().filter(|job| job.finished_at.is_none());
         for id in unfinished.map(|job| job.id).collect::<Vec<_>>() {

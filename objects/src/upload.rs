@@ -66,8 +66,7 @@ impl Upload {
 
     async fn begin(&mut self) -> io::Result<MultipartId> {
         let id = self.target.store.create_multipart(&self.target.key).await.map_err(describe)?;
-        let marker =
-            self.folder.join(&format!("{UNFINISHED}{}", &gangway_proto::access::random_token()[..16]));
+        let marker = self.folder.join(&format!("{UNFINISHED}{}", gangway_proto::access::random_id()));
         self.multipart = Some((id.clone(), marker.clone()));
         marker.write(serde_json::to_vec(&(self.target.key.as_ref(), &id))?.into()).await.map(|()| id)
     }

@@ -53,6 +53,11 @@ pub fn random_token() -> String {
     hex::encode(bytes)
 }
 
+/// Random text for a name that no other will have.
+pub fn random_id() -> String {
+    random_token()[..16].to_owned()
+}
+
 /// Leaves the token out, so that it cannot reach a log.
 impl fmt::Debug for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -89,6 +89,8 @@ class Connection:
 
     def _channel(self) -> grpc.Channel:
         """Only the leader finishes a handshake."""
+        if self._closed.is_set():
+            raise Error("the client has been closed; use its jobs inside the `with` block")
         if len(self._channels) == 1:
             return self._channels[0]
         if leader := self._leader:

@@ -16,7 +16,12 @@ def walk(folder: Path, base: Path) -> Iterator[Path]:
     Those above it count up to the top of its repository, or outside one up to `base`, the job's folder.
     """
     top = next((above for above in [folder, *folder.parents] if (above / ".git").exists()), base)
-    return _walk(folder, [(above, _rules_in(above)) for above in folder.parents if above.is_relative_to(top)])
+    rules = []
+    for above in (above for above in folder.parents if above.is_relative_to(top)):
+        # A folder that is named on purpose is sent even if it is ignored itself.
+        own = f"{folder.relative_to(above)}/"
+        rules.append((above, GitIgnoreSpec([one for one in _rules_in(above).patterns if not one.match_file(own)])))
+    return _walk(folder, rules)
 
 
 def _walk(folder: Path, outer: Rules) -> Iterator[Path]:

@@ -23,8 +23,14 @@ impl Args {
         let style =
             if self.live { Style::Lines.unless_alone(&client.job(&self.job).await?) } else { Style::Raw };
         let bar = ProgressBar::hidden();
-        lines::unless_closed(lines::copy(client.output(&self.job, self.live), style, std::io::stdout, &bar))
-            .await?;
-        Ok(print::ending(&client.wait(&self.job).await?))
+        let job = match lines::copy(client.output(&self.job, self.live), style, std::io::stdout, &bar).await {
+            // Its reader has had enough, so there is nothing to wait for.
+            Err(error) if print::is_broken_pipe(&error) => client.job(&self.job).await?,
+            copied => {
+                copied?;
+                client.wait(&self.job).await?
+            }
+        };
+        Ok(if job.is_finished() { print::ending(&job) } else { ExitCode::SUCCESS })
     }
 }

@@ -81,8 +81,8 @@ impl Args {
         let to_end = async {
             tokio::try_join!(
                 follow::to_end(&client, &job.id, &bar),
-                lines::unless_closed(output),
-                lines::unless_closed(logs)
+                unless_closed(output, &client, &job.id),
+                unless_closed(logs, &client, &job.id)
             )
         };
         if let Some(ended) = signals.any.run_until_cancelled(to_end).await {
@@ -96,5 +96,24 @@ impl Args {
         };
         signals.second.run_until_cancelled(cancel).await.transpose()?;
         Ok(INTERRUPTED.into())
+    }
+}
+
+/// The job goes on when its reader has had enough, and the exit code still tells how it ended.
+async fn unless_closed(
+    copy: impl Future<Output = anyhow::Result<()>>,
+    client: &Client,
+    id: &str,
+) -> anyhow::Result<()> {
+    match copy.await {
+        Err(error) if print::is_broken_pipe(&error) => {
+            if !client.job(id).await?.is_finished() {
+                print::note(format_args!(
+                    "nothing reads job {id} any more, but it goes on; Ctrl-C cancels it"
+                ));
+            }
+            Ok(())
+        }
+        copied => copied,
     }
 }

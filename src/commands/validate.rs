@@ -5,7 +5,7 @@ use anyhow::Context;
 use gangway_common::job_file::{JobFile, Overrides, Upload};
 use gangway_common::plan::{Mode, Plan, Region, STDIN, regions, slots};
 use gangway_common::units::count;
-use gangway_common::{Amounts, Digest, Hashing};
+use gangway_common::{Amounts, Digest};
 use serde::Serialize;
 
 use crate::job_args::{folder_of, mode_parser, read_job_file};
@@ -76,11 +76,9 @@ impl Args {
 
 /// A file is hashed, so that its `sha256` is checked too.
 fn examine(name: &str, path: &Path) -> std::io::Result<Upload> {
-    let mut hashing = Hashing::new(std::io::sink());
-    if name != STDIN && path.metadata()?.is_file() {
-        std::io::copy(&mut std::fs::File::open(path)?, &mut hashing)?;
-    }
-    let digest: Digest = hashing.finish().1;
+    let is_file = name != STDIN && path.metadata()?.is_file();
+    let digest =
+        if is_file { Digest::of_all(std::fs::File::open(path)?) } else { Digest::of_all(std::io::empty()) }?;
     Ok(Upload { digest, folder: path.is_dir() })
 }
 

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, gate, process_state, sorted, until};
+use crate::harness::{Cluster, GANGWAY, Process, gate, process_state, sorted, until};
 
 #[test]
 fn arguments_arrive_unchanged() {
@@ -119,6 +119,18 @@ fn ctrl_c_cancels_the_job() {
         run.signal(Signal::INT);
         assert_eq!((run.exit_code(), process_state(&cluster.read("pid"))), (Some(130), None));
     }
+}
+
+#[test]
+fn a_hangup_leaves_nothing_of_a_private_cluster() {
+    let user = Cluster::none();
+    user.write("tmp/other", "");
+    let mut command = user.command("env");
+    command.args(["--default-signal=HUP", GANGWAY, "run", "--", "bash", "-c", "echo > started; sleep 600"]);
+    let mut run = Process::start(command.env("TMPDIR", user.path("tmp")));
+    user.until_lines("started", 1);
+    run.signal(Signal::HUP);
+    assert_eq!((run.exit_code(), user.names("tmp")), (Some(130), vec!["other".into()]));
 }
 
 #[test]

@@ -150,6 +150,44 @@ fn a_differing_rerun_that_reaches_delivered_output_fails_the_job() {
     cluster.gangway(&["wait", &job]).fails_with("was already delivered");
 }
 
+/// `make` is lost, and needed again, while the second task of `files` is reading its `output`.
+fn lose_a_stage_with_output(make: &str, files: &str) -> (Cluster, String) {
+    let mut cluster = Cluster::new(&[1, 1], &[]);
+    let job = cluster.submit(&format!(
+        "defaults: {{node_selector: {{kubernetes.io/hostname: e1}}}}\nstages:
+- {{name: make, output: out, run: {make}}}
+- name: files
+  after: make
+  {files}
+  node_selector: {{kubernetes.io/hostname: e2}}
+  run: '[ $GANGWAY_TASK != 1 ] || {{ echo > reached; {}; }}; echo ${{GANGWAY_ITEM-$(cat)}}'
+- {{name: hold, after: make, run: '{}'}}
+- {{name: edge, from: make, after: hold, run: cat > edge; echo > read}}
+- {{name: last, from: files, after: edge, run: xargs}}",
+        gate("read"),
+        gate("go")
+    ));
+    cluster.until_lines("reached", 1);
+    cluster.start_executor("e1", 1, &[]);
+    cluster.write("go", "");
+    (cluster, job)
+}
+
+#[test]
+fn what_reads_an_output_folder_agrees_with_the_attempt_that_counts() {
+    let (same, varying) = ("seq 100 103", "seq ${GANGWAY_ATTEMPT}00 ${GANGWAY_ATTEMPT}03");
+    let (input, items) = ("input: out/*\n  tasks: 4", "each: {lines: out/part-00000}");
+    for (make, files) in [(same, input), (same, items), (varying, input)] {
+        let (cluster, job) = lose_a_stage_with_output(&format!("'{make}'"), files);
+        assert_eq!(cluster.gangway(&["output", &job]).ok(), cluster.lines("edge").join(" ") + "\n");
+        assert_eq!(cluster.read("edge"), cluster.read("out/part-00000"));
+    }
+    let (cluster, job) = lose_a_stage_with_output(&format!("'{varying}'"), items);
+    cluster.gangway(&["wait", &job]).fails_with("has other items now");
+    cluster.gangway(&["retry", &job]).ok();
+    cluster.gangway(&["wait", &job]).fails_with("has other items now");
+}
+
 #[test]
 fn a_job_goes_on_when_an_executor_returns_after_all_have_died() {
     let mut cluster = Cluster::new(&[2], SHORT_TIMEOUT);

@@ -140,7 +140,7 @@ impl Cluster {
 
     /// `tests/suites/test_postgres.py` runs these tests again on PostgreSQL.
     fn new_database(server: &str) -> String {
-        let name = format!("test_{}", &gangway_proto::access::random_token()[..12]);
+        let name = format!("test_{}", gangway_proto::access::random_id());
         Ran::of(Command::new("psql").args([
             &format!("{server}/postgres"),
             "-c",

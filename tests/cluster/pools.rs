@@ -131,7 +131,8 @@ fn a_stop_is_run_until_it_succeeds_also_after_a_failed_start_and_in_a_file_with_
     );
     pooled.0.submit_script("", "true");
     pooled.0.until_lines("stops", 2);
-    assert_eq!(pooled.0.read("stops"), "p-1-1\np-1-1\n");
+    assert!(pooled.0.read("stops").starts_with("p-1-1\np-1-1\n"));
+    assert!(pooled.0.gangway(&["why", "1"]).ok().contains("executor p-1-1 cannot be stopped"));
 }
 
 #[test]
@@ -148,6 +149,19 @@ fn the_launches_of_a_pool_that_was_taken_out_are_stopped_once_it_is_back() {
     pooled.0.start_scheduler();
     pooled.until_size(0);
     assert_eq!(pooled.0.read("stops"), "p-1-1\n");
+}
+
+#[test]
+fn executors_are_replaced_when_their_pool_has_changed() {
+    let mut pooled = Pooled::new("provider = 'local'\nmin_executors = 1\nmax_executors = 1\nvcores = 1");
+    let job = pooled.0.submit_script("", &format!("echo >> runs; {}", gate("go")));
+    pooled.0.until_lines("runs", 1);
+    pooled.0.write("pools.toml", pooled.0.read("pools.toml").replace("vcores = 1", "vcores = 4"));
+    pooled.0.start_scheduler();
+    let wide = pooled.0.submit_script("--vcores 4", "true");
+    pooled.0.write("go", "");
+    [job, wide].iter().for_each(|job| pooled.0.wait(job));
+    assert_eq!(pooled.0.lines("runs").len(), 1);
 }
 
 #[test]

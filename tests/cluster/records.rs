@@ -79,6 +79,7 @@ fn bad_data_fails_the_job_with_its_cause() {
         ("csv", "id", &[b"a,id\n1,2,3\n"], "more fields than the header: 1,2,3"),
         ("csv", "id", &[b"id;b\n1;2\n"], "set `separator: \";\"`"),
         ("csv", "1", &[b"\"id\";\"b\"\n1;2\n"], "set `separator: \";\"`"),
+        ("csv", "1", &[b"sep=,\r\nid,b\r\n"], "its first line, sep=,, is not a header"),
         ("csv", "id", &[b"id,b\n1,\"2\n3,4\n"], "a quote is never closed"),
         ("csv", "id", &[b"id,b\n", b"b,id\n"], "the header b,id differs from the first, id,b"),
         ("csv", "id", &[b"\xff\xfei\0d\0"], "UTF-16"),

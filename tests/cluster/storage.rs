@@ -7,7 +7,7 @@ use flate2::read::GzDecoder;
 use redb::{Database, TableDefinition};
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Process, Ran, SCHEDULER, until};
+use crate::harness::{Cluster, Process, Ran, SCHEDULER, gate, until};
 
 const JOURNAL: &str = "state/journal.redb";
 
@@ -179,4 +179,31 @@ fn a_state_folder_of_format_2_opens_whole() {
     cluster.start_scheduler();
     cluster.start_executor("e1", 2, &["--label", "zone=b"]);
     assert_eq!(cluster.gangway(&["output", "3"]).ok(), "later\n");
+}
+
+#[test]
+fn output_whose_file_has_gone_stays_an_error() {
+    let mut cluster = stopped_with_a_job();
+    fs::remove_dir_all(cluster.path("state/output")).unwrap();
+    cluster.start_scheduler();
+    assert_eq!(cluster.run_script("", "echo second").ok(), "second\n");
+    cluster.start_scheduler();
+    cluster.gangway(&["output", "1"]).fails_with("output/00000000");
+}
+
+#[test]
+fn after_a_restore_a_task_from_the_lost_time_does_not_pass_for_a_new_jobs() {
+    let mut cluster = stopped_with_a_job();
+    let backup = fs::read(cluster.path(JOURNAL)).unwrap();
+    cluster.start_scheduler();
+    let old = cluster.submit_script("", &format!("echo > started; {}; echo old", gate("go")));
+    cluster.until_lines("started", 1);
+    cluster.executors["e1"].signal(Signal::STOP);
+    cluster.scheduler = None;
+    cluster.write(JOURNAL, backup);
+    cluster.start_scheduler();
+    assert_eq!(cluster.submit_script("", "echo new"), old);
+    cluster.write("go", "");
+    cluster.executors["e1"].signal(Signal::CONT);
+    assert_eq!(cluster.gangway(&["output", &old]).ok(), "new\n");
 }

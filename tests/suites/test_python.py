@@ -44,6 +44,7 @@ def test_values_and_files_arrive_as_they_were_given(client):
     Path("code/.git").mkdir(parents=True)
     Path("code/inner").write_text("shipped")
     Path("code/.gitignore").write_bytes(b"\xef\xbb\xbf*.key\r\n# caf\xe9\r\nodd\\\r\nbuild/\r\ninn*\r\n!inner\r\n")
+    Path(".gitignore").write_text("code/\n")
     Path("code/build").mkdir()
     for name in ["empty", "code/private.key", "code/build/out"]:
         Path(name).touch()
@@ -57,6 +58,8 @@ def test_values_and_files_arrive_as_they_were_given(client):
 def test_errors_arrive_in_the_schedulers_words(client, cluster):
     with pytest.raises(gangway.InvalidJob, match="`taks`.*`tasks`"):
         client.submit(gangway.Job().stage("a", "true", taks=2))
+    with pytest.raises(gangway.InvalidJob, match=r"missing or null.*stages\[1\]\.env\.X"):
+        client.submit(gangway.Job().stage("a", "true").stage("b", "true", env={"X": None}))
     Path("bad.yaml").write_bytes(b"\xef\xbb\xbfstages:\r\n  - name: a\r\n    run: x\r\n    from: nowhere\r\n")
     with pytest.raises(gangway.InvalidJob, match="bad.yaml:4: .*nowhere"):
         client.submit_file("bad.yaml")

@@ -3,7 +3,7 @@
 use gangway_admission::Wait;
 use gangway_common::ExecutorId;
 
-use crate::harness::{Cluster, FOR_EVER, THRESHOLD, blocking, gang, seconds};
+use crate::harness::{Cluster, FOR_EVER, Spec, THRESHOLD, blocking, gang, seconds};
 
 #[test]
 fn a_starved_gang_drains_the_cluster() {
@@ -76,6 +76,22 @@ fn a_reservation_moves_to_where_room_appears() {
     cluster.submit(blocking(100).seconds(100));
     cluster.advance(seconds(10));
     assert_eq!(cluster.started(pair), Some(8));
+}
+
+#[test]
+fn what_a_gang_held_until_it_fell_back_goes_to_every_younger_one_that_can_use_it() {
+    let mut cluster = Cluster::new();
+    for running in [1, 1, 4, 4] {
+        let at = cluster.used().len();
+        cluster.add_described(4, &format!("at={at}"));
+        cluster.submit_with(blocking(running).seconds(50), &format!("node_selector: {{at: '{at}'}}"));
+    }
+    cluster.submit(Spec { fallback_after: Some(seconds(10)), ..gang(2).vcores(4) });
+    cluster.advance(THRESHOLD);
+    let [_, small] = [4, 3].map(|vcores| cluster.submit(gang(1).vcores(vcores)));
+    cluster.submit(blocking(100).seconds(50));
+    cluster.advance(seconds(9));
+    assert_eq!(cluster.started(small), Some(10));
 }
 
 #[test]

@@ -202,7 +202,22 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
     if text.trim_start_matches('\u{feff}').trim().is_empty() {
         return Err(Fault { line: 0, cause: "it is empty; a job needs a list of `stages`".into() });
     }
-    let options = serde_saphyr::options! {
+
+    serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
+        let line = error.location().map_or(0, |location| location.line());
+        let has_odd_space =
+            text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|text| text.contains('\u{a0}'));
+        let hint = if has_odd_space {
+            "; this line has a non-breaking space, which YAML does not take for a space"
+        } else {
+            ""
+        };
+        Fault { line, cause: describe(error.original_error()) + hint + &place_of_error(text) }
+    })
+}
+
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         // `run: yes` is a command.
         strict_booleans: true,
         // `from: 2024_01` and `input: 007` are names.
@@ -216,18 +231,20 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
             max_merge_keys: limits::STAGES,
             enforce_alias_anchor_ratio: false,
         },
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let line = error.location().map_or(0, |location| location.line());
-        let has_odd_space =
-            text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|text| text.contains('\u{a0}'));
-        let hint = if has_odd_space {
-            "; this line has a non-breaking space, which YAML does not take for a space"
-        } else {
-            ""
-        };
-        Fault { line, cause: describe(error.original_error()) + hint }
-    })
+    }
+}
+
+/// In a job that a program has written on one line, the line's number says nothing.
+fn place_of_error(text: &str) -> String {
+    let mut track = serde_path_to_error::Track::new();
+    if text.trim().lines().count() == 1 {
+        _ = serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
+            Job::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+        });
+    }
+    // `Spanned` wraps each field.
+    let path = track.path().to_string().replace(".value", "");
+    if path.len() > 1 { format!(" (in {:.200})", path.escape_debug().to_string()) } else { String::new() }
 }
 
 fn describe(error: &Error) -> String {
@@ -258,6 +275,7 @@ fn plain(message: &str) -> String {
         ),
         ("reference to unknown value", "put quotes around a value that starts with `*`"),
         ("expected string scalar", "this should be a single value, and not a list or a map"),
+        ("null is not allowed", "a value is missing or null; write \"\" for empty text"),
         ("invalid i32", "this should be a whole number"),
     ];
     advice

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use gangway_common::protocol::{Failure, Outcome};
 use tempfile::{NamedTempFile, TempPath};
-use tokio::task::spawn_blocking;
 
+use crate::off_loop;
 use crate::work_dir::WorkDir;
 
 /// What one job has on this executor's disk.
@@ -67,13 +67,13 @@ impl ScratchFile {
             Some(file) => file,
             None => {
                 let work_dir = self.disk.work_dir.clone();
-                let created = spawn_blocking(move || NamedTempFile::new_in(&work_dir.exchange));
-                let (file, path) = created.await??.into_parts();
+                let created = off_loop(move || NamedTempFile::new_in(&work_dir.exchange));
+                let (file, path) = created.await?.into_parts();
                 self.path = Some(path);
                 self.file.insert(Arc::new(file)).clone()
             }
         };
-        spawn_blocking(move || file.write_all_at(&data, start)).await??;
+        off_loop(move || file.write_all_at(&data, start)).await?;
         Ok(start..self.len)
     }
 
@@ -86,7 +86,7 @@ impl ScratchFile {
     /// Only before it is closed.
     pub async fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
         let file = self.file.clone().ok_or(io::ErrorKind::NotFound)?;
-        spawn_blocking(move || read_range(&file, range)).await?
+        off_loop(move || read_range(&file, range)).await
     }
 
     pub fn path(&self) -> io::Result<&std::path::Path> {

@@ -77,6 +77,9 @@ impl Folders {
             _ if pattern.contains('{') => {
                 format!("{pattern} matches no file in {job}; braces are not expanded, so list each pattern")
             }
+            whole if whole.exists() && !whole.is_dir() || pattern.starts_with("/dev/fd/") => {
+                format!("{pattern} is not a regular file; to send what a pipe gives, use `-` for stdin")
+            }
             whole if whole.is_dir() => {
                 format!("{pattern} matches no file in {job}; for a folder's files, add /*")
             }

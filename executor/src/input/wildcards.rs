@@ -21,10 +21,11 @@ pub fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
         return Ok(vec![folder.join(pattern)]);
     }
     let mut paths = vec![folder.to_owned()];
-    for part in Path::new(pattern) {
+    let mut parts = Path::new(pattern).iter().peekable();
+    while let Some(part) = parts.next() {
         let mut next = Vec::new();
         for path in paths.iter().filter(|path| path.is_dir() || part == "/") {
-            expand(path, &part.to_string_lossy(), &mut next)?;
+            expand(path, &part.to_string_lossy(), parts.peek().is_none(), &mut next)?;
         }
         paths = next;
     }
@@ -35,13 +36,13 @@ pub fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     Ok(paths)
 }
 
-fn expand(folder: &Path, part: &str, found: &mut Vec<PathBuf>) -> Result<(), String> {
+fn expand(folder: &Path, part: &str, is_last: bool, found: &mut Vec<PathBuf>) -> Result<(), String> {
     if Pattern::escape(part) == part {
         found.extend(Some(folder.join(part)).filter(|path| path.symlink_metadata().is_ok()));
         return Ok(());
     }
     let (walk, names) = match part {
-        "**" => (WalkDir::new(folder).follow_links(true), "*"),
+        "**" => (WalkDir::new(folder).min_depth(is_last.into()).follow_links(true), "*"),
         _ => (WalkDir::new(folder).min_depth(1).max_depth(1), part),
     };
     let names = Pattern::new(names).map_err(|error| error.to_string())?;
@@ -51,7 +52,7 @@ fn expand(folder: &Path, part: &str, found: &mut Vec<PathBuf>) -> Result<(), Str
     for entry in walk.into_iter().filter_entry(matches) {
         match entry {
             _ if found.len() == MOST_MATCHES => return Err(format!("`{part}` matches too many files")),
-            Ok(entry) => found.push(entry.into_path()),
+            Ok(entry) => found.extend(Some(entry.into_path()).filter(|path| is_last || path.is_dir())),
             // A link back up, or one to nothing, has nothing more below it.
             Err(error) if error.io_error().is_none_or(|error| error.kind() == ErrorKind::NotFound) => {}
             Err(error) => return Err(error.to_string()),
@@ -85,6 +86,7 @@ mod tests {
             (".cache-*", ".cache-1"),
             ("**/*.txt", "a.txt d/b.txt d/e/c.txt"),
             ("*/", "d"),
+            ("d/**", "d/b.txt d/e d/e/c.txt"),
             ("./*/e/[b-d].txt", "d/e/c.txt"),
             ("[1]", "[1]"),
             ("a.txt/*", ""),

@@ -166,6 +166,14 @@ fn describe(Spawn { arguments, workdir, .. }: &Spawn, error: &io::Error) -> Stri
         )
     } else if error.raw_os_error() == Some(Errno::NOEXEC.raw_os_error()) {
         format!("cannot run `{:.200}`: a script needs a first line such as #!/bin/sh", arguments[0])
+    } else if error.kind() == io::ErrorKind::NotFound
+        && arguments[0].contains('/')
+        && Path::new(workdir).join(&arguments[0]).is_file()
+    {
+        format!(
+            "cannot run `{:.200}`: the interpreter that it names is missing, or its lines end in CRLF",
+            arguments[0]
+        )
     } else {
         format!("cannot run `{:.200}`: {error}", arguments[0])
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use gangway_common::Digest;
 use gangway_common::plan::is_object_uri;
 use gangway_objects::{Listed, Place, UNFINISHED, Upload, wait};
 use tempfile::NamedTempFile;
@@ -142,6 +143,14 @@ fn unfinished_in(folder: &Path) -> io::Result<NamedTempFile> {
 }
 
 fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
-    file.persist(path)?;
+    // A task that ran again for the sake of another reader must not seem to have changed the `input` of later ones.
+    if !are_alike(file.path(), path).unwrap_or(false) {
+        file.persist(path)?;
+    }
     File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+fn are_alike(new: &Path, old: &Path) -> io::Result<bool> {
+    let digest = |path| File::open(path).and_then(Digest::of_all);
+    Ok(old.metadata()?.len() == new.metadata()?.len() && digest(old)? == digest(new)?)
 }

@@ -59,7 +59,7 @@ pub fn make_ready(
     // The manifest sorts first, so what is left half deleted does not pass for a whole result.
     names.iter().try_for_each(|name| folder.remove(name))?;
     unfinished.iter().for_each(|name| _ = folder.remove(name));
-    let claim = &gangway_proto::access::random_token()[..16];
+    let claim = &*gangway_proto::access::random_id();
     folder.write(CLAIM, claim).map(|()| claim.into())
 }
 

@@ -49,6 +49,12 @@ impl Columns {
             reader.byte_records().next().transpose().map_err(|error| error.to_string())?.unwrap_or_default();
         let names = record.iter().take(MOST_COLUMNS).map(|name| String::from_utf8_lossy(name).into_owned());
         let columns = Columns { names: names.collect(), separator, header: excerpt(header) };
+        if header.len() == 5 && header[..4].eq_ignore_ascii_case(b"sep=") {
+            return Err(format!(
+                "its first line, {}, is not a header; take it out, and set `separator`",
+                columns.header
+            ));
+        }
         let other = [(b';', "\";\""), (b'\t', "tab"), (b',', "\",\""), (b'|', "\"|\"")]
             .into_iter()
             .find(|(other, _)| header.contains(other));

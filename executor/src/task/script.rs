@@ -3,6 +3,7 @@
 //! `errexit` and `pipefail` do the first. For the second, each writer in a pipeline is wrapped so that it
 //! exits 0 when its reader has gone. The pipeline's status is then right wherever bash uses it.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -11,11 +12,16 @@ use tree_sitter::{Node, Parser};
 /// On one line, so that bash's line numbers stay those of the user's script. The trap forgives the
 /// pipelines that could not be wrapped, as in `eval`, by switching errexit off for that one command.
 const PRELUDE: &str = concat!(
-    r#"trap '[[ $- == *e* && "${PIPESTATUS[*]}" =~ ^((0|141)\ )+0$ ]] && "#,
-    r#"{ set +e; trap "set -e; trap - DEBUG" DEBUG; }' ERR; set -eEo pipefail; shopt -s inherit_errexit; "#,
+    r#"__forgive='[[ $- == *e* && "${PIPESTATUS[*]}" =~ ^((0|141)\ )+0$ ]] && "#,
+    r#"{ set +e; trap "set -e; trap - DEBUG" DEBUG; }'; trap "$__forgive" ERR; "#,
+    "set -eEo pipefail; shopt -s inherit_errexit; ",
 );
 /// A writer runs in a subshell of its own, so these traps meet none of the user's. 141 is SIGPIPE.
-const BEFORE_WRITER: &str = "{ trap '(($? != 141)) || exit 0' EXIT; trap 'exit 0' PIPE; ";
+/// The writer then gets back the `$?` and `$_` that it would have had.
+const BEFORE_WRITER: &str = concat!(
+    r#"{ __status=$? __last=$_; trap '(($? != 141)) || exit 0' EXIT; trap 'exit 0' PIPE; "#,
+    r#"trap "${__forgive-}" ERR; __resume() { return $__status; }; __resume "$__last" && : "$_"; "#,
+);
 const AFTER_WRITER: &str = "; }";
 
 /// Found on the executor's own PATH, since a stage may set another.
@@ -34,22 +40,27 @@ pub fn command_line(script: &str, stage: &str) -> Vec<String> {
 fn wrap_writers(script: &str) -> String {
     let mut parser = Parser::new();
     let can_parse = script.contains('|') && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
-    let Some(tree) = can_parse.then(|| parser.parse(script, None)).flatten() else {
+    let Some(tree) = can_parse.then(|| parser.parse(without_extglobs(script), None)).flatten() else {
         return script.to_owned();
     };
-    let (mut splices, mut nodes) = (Vec::new(), vec![tree.root_node()]);
+    let (mut writers, mut nodes, mut understood) = (Vec::new(), vec![tree.root_node()], script.len());
     while let Some(node) = nodes.pop() {
-        let children: Vec<_> = node.children(&mut node.walk()).filter(|child| !child.is_extra()).collect();
+        if node.is_error() || node.is_missing() {
+            understood = understood.min(node.start_byte());
+        }
+        let children: Vec<_> =
+            node.children(&mut node.walk()).filter(|child| child.kind() != "comment").collect();
         for pair in children.windows(2).filter(|_| node.kind() == "pipeline" && !node.has_error()) {
             if matches!(pair[1].kind(), "|" | "|&") {
-                splices.extend([
-                    (last_command(pair[0]).start_byte(), BEFORE_WRITER),
-                    (pair[0].end_byte(), AFTER_WRITER),
-                ]);
+                writers.push(last_command(pair[0]).start_byte()..pair[0].end_byte());
             }
         }
-        nodes.extend(children.into_iter().filter(|child| !child.is_error()));
+        nodes.extend(children);
     }
+    // Past an error the parser can take quoted text for commands.
+    writers.retain(|writer| writer.end < understood && !reads_shell_state(&script[writer.clone()]));
+    let around = |writer: Range<usize>| [(writer.start, BEFORE_WRITER), (writer.end, AFTER_WRITER)];
+    let mut splices: Vec<_> = writers.into_iter().flat_map(around).collect();
     splices.sort_by_key(|&(position, _)| position);
     let (mut text, mut copied) = (String::new(), 0);
     for (position, splice) in splices {
@@ -57,6 +68,34 @@ fn wrap_writers(script: &str) -> String {
         copied = position;
     }
     text + &script[copied..]
+}
+
+/// What bash shows only to a writer that is a simple command.
+fn reads_shell_state(writer: &str) -> bool {
+    writer.contains("PIPESTATUS")
+        || writer.split_whitespace().next().is_some_and(|name| ["jobs", "trap"].contains(&name))
+}
+
+/// The grammar takes the `|` of `rm !(a|b)` for a pipe, so such groups are shown to it as plain words.
+fn without_extglobs(script: &str) -> Vec<u8> {
+    let (mut text, mut group, mut depth) = (script.as_bytes().to_vec(), Vec::new(), 0);
+    for (at, byte) in script.bytes().enumerate() {
+        match byte {
+            b'(' if depth > 0 || script[..at].ends_with(['!', '@', '*', '+', '?']) => depth += 1,
+            b')' if depth > 0 => depth -= 1,
+            b'|' if depth > 0 => {}
+            b'\n' => {
+                (group, depth) = (Vec::new(), 0);
+                continue;
+            }
+            _ => continue,
+        }
+        group.push(at);
+        if depth == 0 {
+            group.drain(..).for_each(|at| text[at] = b'x');
+        }
+    }
+    text
 }
 
 /// The grammar binds `!` too tightly and redirections too loosely, so in `a && b 2>&1 | c` it takes `a`
@@ -113,7 +152,7 @@ mod tests {
             ("yes | head -1", "y"),
             ("yes | head -1; echo $?; yes | cat | cat 2>&1 | head -1; exit", "y 0 y"),
             ("while :; do echo y; done 2>/dev/null | head -1; ! yes | grep -q y || echo next", "y next"),
-            ("trap 'echo wrong' ERR; set +E; yes | head -1; echo next", "y next"),
+            ("trap 'echo wrong >&3' ERR; exec 3>&1; yes | head -1; echo next", "y next"),
             ("f() { if yes | grep -q y; then echo found; fi; }; export -f f; bash -o pipefail -c f", "found"),
             ("shopt -s extglob\n: @(a|b).sh\nyes | head -1 && echo next", "y next"),
             ("eval 'yes | head -1; echo in'; echo next", "y in next"),
@@ -131,6 +170,28 @@ mod tests {
             ("yes | head -1; case a in b) ;; esac", "y"),
         ] {
             assert_eq!(run(script), (output.to_owned(), 0), "{script}");
+        }
+    }
+
+    #[test]
+    fn a_script_with_no_sigpipe_does_just_what_it_does_in_plain_bash() {
+        for script in [
+            "shopt -s extglob\ncd /; echo @(usr|etc) | cat; echo /dev/!(a*|[b-m]*|+(o|[p-z])*) @(\"usr\"|etc)",
+            "shopt -s extglob\ncase ab in +(a|b)) echo hit | cat ;; esac; x=abc; echo ${x//@(a|b)/-} | cat",
+            "(exit 3) || echo failed with $? | cat",
+            "show() { echo $?; }; (exit 3) || show | cat; echo $? | cat",
+            "set +e; false | true; echo ${PIPESTATUS[@]} | cat",
+            "sleep 600 >&- 2>&- & jobs -r | wc -l; kill $!",
+            "set -u; : last word; echo $_ | cat",
+            "trap 'echo cleanup' ERR; false | cat",
+            "trap 'echo bye' EXIT; trap -p EXIT | cat",
+            "echo $((2*(1|2))) $[1|2] '*(' | cat; echo ')' | cat; [[ ab =~ ^a+(b|c)$ ]] && echo match | cat",
+        ] {
+            let plain =
+                std::process::Command::new(&*BASH).args(["-eo", "pipefail", "-c", script]).output().unwrap();
+            let printed = String::from_utf8(plain.stdout).unwrap().replace('\n', " ").trim().to_owned();
+            assert!(!printed.is_empty(), "{script}");
+            assert_eq!(run(script), (printed, plain.status.code().unwrap()), "{script}");
         }
     }
 

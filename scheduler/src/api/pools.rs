@@ -19,18 +19,18 @@ pub fn view(pool: &Pool, provider: &str) -> v1::Pool {
         stopping: pool.launches.len() as u32 - num_executors - launching,
         vcores: pool.capacity.vcores,
         idle_timeout_seconds: pool.idle_timeout().as_secs_f64(),
-        waiting_for: waiting_for(pool).cloned(),
+        waiting_for: waiting_for(pool),
         error: pool.failure.as_ref().map(|failure| failure.cause.clone()),
         failures: pool.failure.as_ref().map_or(0, |failure| failure.in_a_row),
         retry_at: pool.failure.as_ref().map(|failure| to_timestamp(failure.retry_at)),
     }
 }
 
-fn waiting_for(pool: &Pool) -> Option<&String> {
-    pool.requests()
-        .filter_map(|(_, request)| Some((request.at, request.note.as_ref()?)))
-        .min()
-        .map(|(_, note)| note)
+fn waiting_for(pool: &Pool) -> Option<String> {
+    let stuck =
+        pool.stuck.as_ref().map(|(name, cause)| format!("executor {name} cannot be stopped: {cause}"));
+    let notes = pool.requests().filter_map(|(_, request)| Some((request.at, request.note.as_ref()?)));
+    stuck.or_else(|| notes.min().map(|(_, note)| note.clone()))
 }
 
 pub fn describe(pool: &Pool, exclusion: Option<&Exclusion>, now: Time) -> String {
@@ -49,7 +49,7 @@ pub fn describe(pool: &Pool, exclusion: Option<&Exclusion>, now: Time) -> String
             .filter(|&launching| launching > 0)
             .map(|launching| format!("{launching} launching")),
     );
-    parts.extend(waiting_for(pool).cloned());
+    parts.extend(waiting_for(pool));
     if let Some(failure) = &pool.failure {
         parts.push(format!(
             "launching has failed {}, last because {}",

@@ -54,6 +54,10 @@ impl Index {
         self.jobs.get(&job)
     }
 
+    pub fn last_extent(&self) -> Extent {
+        self.last
+    }
+
     pub fn next_extent(&self, len: u32) -> Extent {
         self.last.next(len)
     }

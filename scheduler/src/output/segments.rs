@@ -58,10 +58,12 @@ impl Segments {
     pub fn read(&self, extents: &[Extent]) -> io::Result<Vec<Bytes>> {
         let mut pieces = Vec::with_capacity(extents.len());
         for in_segment in extents.chunk_by(|one, next| one.segment == next.segment) {
-            let file = File::open(self.path(in_segment[0].segment))?;
+            let path = self.path(in_segment[0].segment);
+            let named = |error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+            let file = File::open(&path).map_err(named)?;
             for run in in_segment.chunk_by(|&one, &next| one.is_followed_by(next)) {
                 let mut buffer = vec![0; run.iter().map(|extent| extent.len as usize).sum()];
-                file.read_exact_at(&mut buffer, run[0].offset.into())?;
+                file.read_exact_at(&mut buffer, run[0].offset.into()).map_err(named)?;
                 let mut buffer = Bytes::from(buffer);
                 pieces.extend(run.iter().map(|extent| buffer.split_to(extent.len as usize)));
             }

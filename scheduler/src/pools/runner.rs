@@ -152,6 +152,9 @@ impl Runner<'_> {
             match provider.stop(&launch).await {
                 Err(error) => {
                     tracing::warn!(executor = name, "cannot stop it, and will try again: {error:#}");
+                    _ = handle
+                        .tell(move |core| core.cluster.launch_will_not_stop(name, format!("{error:#}")))
+                        .await;
                     tokio::time::sleep(AFTER_A_FAILED_STOP).await;
                 }
                 Ok(()) => {
