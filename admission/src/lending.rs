@@ -15,11 +15,16 @@ struct Claimant {
     rank: Option<Rank>,
     priority: i32,
     ends_by: Option<Time>,
+    memory: u64,
     pausable: bool,
     restartable: bool,
 }
 
 impl Claimant {
+    fn would_be_evicted(&self, reservation: &Reservation) -> bool {
+        self.restartable && reservation.view.evicts(self.priority)
+    }
+
     fn outranks(&self, reservation: &Reservation) -> bool {
         self.rank.map_or(self.priority > reservation.rank.priority.0, |rank| rank < reservation.rank)
     }
@@ -33,6 +38,7 @@ impl Admission {
             rank: Some(gang.rank),
             priority: shape.priority,
             ends_by: shape.time_limit.map(|limit| self.now + limit),
+            memory: 0,
             pausable: false,
             restartable: false,
         };
@@ -87,6 +93,7 @@ impl Admission {
             rank: None,
             priority: request.priority,
             ends_by: request.time_limit.map(|limit| self.now + limit),
+            memory: request.each.memory,
             pausable: request.pausable,
             restartable: request.restartable,
         };
@@ -104,7 +111,7 @@ impl Admission {
     /// A quick test of whether the claimant could have more than what the reservation leaves open.
     fn may_borrow(&self, claimant: &Claimant, reservation: &Reservation) -> bool {
         let lends = self.settings.policy != Policy::Drain && !reservation.clearing;
-        let gives_way = claimant.pausable || claimant.restartable;
+        let gives_way = claimant.pausable || claimant.would_be_evicted(reservation);
         claimant.outranks(reservation) || lends && (gives_way || reservation.not_before() > self.now)
     }
 
@@ -140,9 +147,9 @@ impl Admission {
         }
         let ReservedShare { outlook, demand, .. } = &reservation.shares[&id];
         let spare = free.least(outlook.surely_by(not_before) - *demand);
-        if borrows && claimant.restartable {
+        if borrows && claimant.would_be_evicted(reservation) {
             free
-        } else if borrows && claimant.pausable && !outlook.memory_bound {
+        } else if borrows && claimant.pausable && Some(claimant.memory) <= outlook.memory_to_pause {
             Resources { vcores: free.vcores, ..spare }
         } else {
             spare

@@ -37,6 +37,7 @@ impl Admission {
             self.dequeue_gang(work);
             decisions.push(Decision::FallBack(work));
         }
+
         while !self.executors.kinds.reopened.is_clear() {
             self.offer(decisions);
         }
@@ -67,6 +68,7 @@ impl Admission {
 
     fn offer(&mut self, decisions: &mut Vec<Decision>) {
         self.move_reservations();
+        self.note_top_priority();
         let (mut above, mut reopened, mut for_next_pass) = (None, FixedBitSet::new(), FixedBitSet::new());
         while let Some(priority) = self.gangs.next_priority(above).max(self.blocking.next_priority(above)) {
             let first = decisions.len();
@@ -85,6 +87,15 @@ impl Admission {
         }
         self.resume_paused(decisions);
         self.executors.kinds.reopened = for_next_pass;
+        self.note_top_priority();
+    }
+
+    /// Gangs give way to a turn only while blocking work of their priority or higher waits.
+    fn note_top_priority(&mut self) {
+        let top = self.blocking.next_priority(None);
+        if std::mem::replace(&mut self.turn.top_priority, top) != top && self.turn.active {
+            self.executors.kinds.reopen_all();
+        }
     }
 
     /// Gives starved gangs their reservations, oldest first, and starts those that are covered.
@@ -109,8 +120,13 @@ impl Admission {
             let is_starved = |rank: &Rank| self.gangs[rank.work].starved_at.is_some_and(|at| at <= self.now);
             let Some(rank) = walk.next().filter(is_starved) else { return };
             let shape = self.gangs[rank.work].shape.clone();
+            let had_turn = self.turn.active;
             if self.serve(rank, &shape, decisions).is_some() {
                 walk.continue_with(&self.gangs, &shape);
+            }
+            if self.turn.active != had_turn {
+                // Older gangs have let go, which concerns large tasks that the walk has passed.
+                return self.serve_starved(priority, reopened, decisions);
             }
         }
     }

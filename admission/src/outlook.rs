@@ -17,6 +17,7 @@ pub(crate) struct Viewpoint {
     /// Grants that were found stuck by this time are not waited for.
     pub stalled_at: Option<Time>,
     pub declares_memory: bool,
+    pub is_lone_task: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,8 +29,8 @@ pub(crate) struct Outlook {
     unlimited: Resources,
     /// What time limits will free, soonest first.
     limited: Vec<(Time, Resources)>,
-    /// Whether some pausable task holds too much memory to be paused.
-    pub memory_bound: bool,
+    /// How much memory one more task could hold and still be paused. `None` if too much is held already.
+    pub memory_to_pause: Option<u64>,
 }
 
 /// How far a share is from being able to start. Less is better.
@@ -68,11 +69,22 @@ impl Outlook {
 impl Viewpoint {
     pub fn may_evict(&self, grant: &Grant) -> bool {
         let in_place = matches!(grant.state, State::Running | State::Paused { .. });
-        in_place && grant.request.restartable && grant.request.priority <= self.priority
+        in_place && grant.request.restartable && self.evicts(grant.request.priority)
+    }
+
+    /// Blocking tasks of one priority would end each other for ever.
+    pub fn evicts(&self, priority: i32) -> bool {
+        priority < self.priority || priority == self.priority && !self.is_lone_task
     }
 
     fn may_pause(&self, grant: &Grant) -> bool {
         grant.state == State::Running && grant.request.pausable && grant.request.priority <= self.priority
+    }
+
+    /// A gang that declares its memory must fit beside what paused tasks hold. One that does not is
+    /// left at least half of the executor's.
+    fn memory_to_pause(&self, executor: &Executor) -> u64 {
+        if self.declares_memory { u64::MAX } else { executor.capacity.memory / 2 }
     }
 
     pub fn gave_up_on(&self, grant: &Grant) -> bool {
@@ -83,17 +95,25 @@ impl Viewpoint {
 impl Admission {
     pub(crate) fn outlook(&self, executor: &Executor, view: Viewpoint) -> Outlook {
         let free = executor.free();
-        let mut outlook = Outlook { free, room: free, ..Outlook::default() };
+        let mut outlook = Outlook {
+            free,
+            room: free,
+            memory_to_pause: Some(view.memory_to_pause(executor)),
+            ..Outlook::default()
+        };
         if executor.special_grants == 0 {
             outlook.unlimited = executor.capacity - free;
             return outlook;
         }
         let too_large = self.too_large_to_pause(executor, view);
-        outlook.memory_bound = !too_large.is_empty();
         // Summed as what stays taken, since tasks can be seen to hold more memory than there is.
         let (mut kept, mut stuck) = (Resources::NONE, Resources::NONE);
         for id in &executor.grants {
             let grant = &self.grants[*id];
+            if view.may_pause(grant) || matches!(grant.state, State::Paused { .. }) {
+                outlook.memory_to_pause =
+                    outlook.memory_to_pause.and_then(|left| left.checked_sub(grant.holds.memory));
+            }
             let keeps = if grant.state == State::Evicted || view.may_evict(grant) {
                 Resources::NONE
             } else if view.may_pause(grant) && !too_large.contains(id) {
@@ -110,9 +130,14 @@ impl Admission {
             }
         }
         outlook.room = executor.capacity - kept;
+        outlook.limited.sort_unstable_by_key(|&(end, _)| end);
+        // The first to end only make up for that excess.
+        let mut excess = kept - executor.capacity;
+        for (_, freed) in &mut outlook.limited {
+            (*freed, excess) = (*freed - excess, excess - *freed);
+        }
         outlook.unlimited =
             outlook.unlimited.least(executor.capacity - stuck - outlook.surely_by(Time::NEVER));
-        outlook.limited.sort_unstable_by_key(|&(end, _)| end);
         outlook
     }
 
@@ -123,11 +148,10 @@ impl Admission {
         grants.filter(|id| view.may_pause(&self.grants[*id]) && !too_large.contains(id)).collect()
     }
 
-    /// A gang that declares its memory must fit beside what paused tasks hold. One that does not is
-    /// left at least half of the executor's, so the largest tasks beyond that half are not paused.
+    /// The largest tasks, beyond what may be paused.
     fn too_large_to_pause(&self, executor: &Executor, view: Viewpoint) -> Vec<GrantId> {
-        let allowance = executor.capacity.memory / 2;
-        if view.declares_memory || executor.used.memory <= allowance {
+        let allowance = view.memory_to_pause(executor);
+        if executor.used.memory <= allowance {
             return Vec::new();
         }
         let memory = |id: &GrantId| self.grants[*id].holds.memory;

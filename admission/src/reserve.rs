@@ -28,6 +28,7 @@ impl Admission {
             priority: gang.shape.priority,
             stalled_at: self.gangs.stalled.get(&gang.rank.work).copied(),
             declares_memory: gang.shape.slots.iter().all(|slots| slots.each.memory > 0),
+            is_lone_task: gang.shape.lone_task,
         }
     }
 
@@ -216,8 +217,11 @@ impl Admission {
         else {
             return;
         };
+        // Tasks have been ended for that gang, and others would have to be if it lost the room.
+        let is_cleared = |holder: Rank| holder != rank && self.reservations[&holder].clearing;
         if !executor.is_usable()
             || !executor.is_left_for(rank)
+            || executor.holder.is_some_and(is_cleared)
             || !self.executors.kinds.admits(&reservation.shape.slots, executor.kind)
         {
             return;

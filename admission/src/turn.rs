@@ -20,6 +20,8 @@ pub(crate) struct Turn {
     rate: f64,
     as_of: Time,
     pub active: bool,
+    /// Of the blocking work that waited at the last offers.
+    pub top_priority: Option<i32>,
 }
 
 /// The parts of the cluster that each kind of work runs on.

@@ -202,3 +202,12 @@ fn nothing_is_prefetched_that_could_delay_a_starved_gang() {
         assert_eq!(cluster.admission.prefetch(sweep, within), 0);
     }
 }
+
+#[test]
+fn large_restartable_tasks_do_not_end_each_other_for_ever() {
+    let mut cluster = Cluster::new().executors(1, 4);
+    cluster.submit(blocking(1000).seconds(6).restartable());
+    let large = cluster.submit(blocking(2).vcores(3).seconds(7).restartable());
+    cluster.advance(seconds(60));
+    assert!(cluster.is_finished(large) && cluster.jobs[&large].evictions == 0);
+}

@@ -187,7 +187,10 @@ impl Cluster {
                 .chain(cluster.admission.next_deadline())
                 .min()
         };
+        let mut steps = 0;
         while let Some(time) = next(self).filter(|&time| time <= until) {
+            steps += 1;
+            assert!(steps < 50_000, "it goes round in circles");
             self.now = self.now.max(time);
             for (grant, running) in
                 self.running.extract_if(.., |_, running| running.end.is_ok_and(|end| end <= time))

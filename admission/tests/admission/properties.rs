@@ -112,8 +112,9 @@ fn take(cluster: &mut Cluster, step: Step) {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_global_rejects: u32::MAX, ..Config::default() })]
 
+    /// `PROPTEST_CASES=100000`, in a release build, is worth a run after any change to the rules.
     #[test]
     fn every_job_that_can_fit_finishes(sizes in prop::collection::vec(1..7u32, 1..5), steps in prop::collection::vec(step(), 1..60)) {
         let mut cluster = Cluster::new();

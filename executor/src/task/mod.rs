@@ -10,6 +10,7 @@ mod ranks;
 mod script;
 mod spool;
 mod supervise;
+mod writers;
 
 use std::io;
 use std::sync::Arc;

@@ -3,11 +3,10 @@
 //! `errexit` and `pipefail` do the first. For the second, each writer in a pipeline is wrapped so that it
 //! exits 0 when its reader has gone. The pipeline's status is then right wherever bash uses it.
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use tree_sitter::{Node, Parser};
+use super::writers;
 
 /// On one line, so that bash's line numbers stay those of the user's script. The trap forgives the
 /// pipelines that could not be wrapped, as in `eval`, by switching errexit off for that one command.
@@ -36,31 +35,11 @@ pub fn command_line(script: &str, stage: &str) -> Vec<String> {
     [BASH.as_str(), "-c", &text, stage].map(String::from).into()
 }
 
-/// Whatever cannot be parsed is left as it is.
 fn wrap_writers(script: &str) -> String {
-    let mut parser = Parser::new();
-    let can_parse = script.contains('|') && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
-    let Some(tree) = can_parse.then(|| parser.parse(without_extglobs(script), None)).flatten() else {
-        return script.to_owned();
-    };
-    let (mut writers, mut nodes, mut understood) = (Vec::new(), vec![tree.root_node()], script.len());
-    while let Some(node) = nodes.pop() {
-        if node.is_error() || node.is_missing() {
-            understood = understood.min(node.start_byte());
-        }
-        let children: Vec<_> =
-            node.children(&mut node.walk()).filter(|child| child.kind() != "comment").collect();
-        for pair in children.windows(2).filter(|_| node.kind() == "pipeline" && !node.has_error()) {
-            if matches!(pair[1].kind(), "|" | "|&") {
-                writers.push(last_command(pair[0]).start_byte()..pair[0].end_byte());
-            }
-        }
-        nodes.extend(children);
-    }
-    // Past an error the parser can take quoted text for commands.
-    writers.retain(|writer| writer.end < understood && !reads_shell_state(&script[writer.clone()]));
-    let around = |writer: Range<usize>| [(writer.start, BEFORE_WRITER), (writer.end, AFTER_WRITER)];
-    let mut splices: Vec<_> = writers.into_iter().flat_map(around).collect();
+    let writers =
+        writers::find(script).into_iter().filter(|writer| !reads_shell_state(&script[writer.clone()]));
+    let mut splices: Vec<_> =
+        writers.flat_map(|writer| [(writer.start, BEFORE_WRITER), (writer.end, AFTER_WRITER)]).collect();
     splices.sort_by_key(|&(position, _)| position);
     let (mut text, mut copied) = (String::new(), 0);
     for (position, splice) in splices {
@@ -74,43 +53,6 @@ fn wrap_writers(script: &str) -> String {
 fn reads_shell_state(writer: &str) -> bool {
     writer.contains("PIPESTATUS")
         || writer.split_whitespace().next().is_some_and(|name| ["jobs", "trap"].contains(&name))
-}
-
-/// The grammar takes the `|` of `rm !(a|b)` for a pipe, so such groups are shown to it as plain words.
-fn without_extglobs(script: &str) -> Vec<u8> {
-    let (mut text, mut group, mut depth) = (script.as_bytes().to_vec(), Vec::new(), 0);
-    for (at, byte) in script.bytes().enumerate() {
-        match byte {
-            b'(' if depth > 0 || script[..at].ends_with(['!', '@', '*', '+', '?']) => depth += 1,
-            b')' if depth > 0 => depth -= 1,
-            b'|' if depth > 0 => {}
-            b'\n' => {
-                (group, depth) = (Vec::new(), 0);
-                continue;
-            }
-            _ => continue,
-        }
-        group.push(at);
-        if depth == 0 {
-            group.drain(..).for_each(|at| text[at] = b'x');
-        }
-    }
-    text
-}
-
-/// The grammar binds `!` too tightly and redirections too loosely, so in `a && b 2>&1 | c` it takes `a`
-/// for part of the writer.
-fn last_command(node: Node) -> Node {
-    let inner = match node.kind() {
-        "redirected_statement" => {
-            node.child_by_field_name("body").filter(|body| body.start_byte() == node.start_byte())
-        }
-        "list" | "pipeline" | "negated_command" => {
-            node.named_children(&mut node.walk()).filter(|child| !child.is_extra()).last()
-        }
-        _ => None,
-    };
-    inner.map_or(node, last_command)
 }
 
 #[cfg(test)]
@@ -178,6 +120,7 @@ mod tests {
         for script in [
             "shopt -s extglob\ncd /; echo @(usr|etc) | cat; echo /dev/!(a*|[b-m]*|+(o|[p-z])*) @(\"usr\"|etc)",
             "shopt -s extglob\ncase ab in +(a|b)) echo hit | cat ;; esac; x=abc; echo ${x//@(a|b)/-} | cat",
+            "a=1 b=2\necho $a | cat; echo $b\nc= d=4 # why\nif echo x | grep x\nthen echo $d; fi",
             "(exit 3) || echo failed with $? | cat",
             "show() { echo $?; }; (exit 3) || show | cat; echo $? | cat",
             "set +e; false | true; echo ${PIPESTATUS[@]} | cat",
