@@ -30,7 +30,11 @@ fn rules_in(folder: &Path) -> Gitignore {
     let mut builder = GitignoreBuilder::new(folder);
     let bytes = std::fs::read(folder.join(".gitignore")).unwrap_or_default();
     for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
-        _ = builder.add_line(None, line);
+        // To git a brace is only a character.
+        let literal = |line: &str, brace: char| {
+            line.replace(&format!("\\{brace}"), &brace.to_string()).replace(brace, &format!("\\{brace}"))
+        };
+        _ = builder.add_line(None, &literal(&literal(line, '{'), '}'));
     }
     builder.build().unwrap_or_else(|_| Gitignore::empty())
 }
@@ -49,8 +53,8 @@ mod tests {
             b"\xef\xbb\xbf*.log\r\n# caf\xe9\r\nbuild\\\r\n*.csv\r\n",
         )
         .unwrap();
-        std::fs::write(folder.join("data/.gitignore"), "!keep.csv").unwrap();
-        for name in ["a.log", "data/keep.csv", "data/other.csv", "keep.csv", "main.py"] {
+        std::fs::write(folder.join("data/.gitignore"), "!keep.csv\n{{x}}.key\n*.{csv,py}").unwrap();
+        for name in ["a.log", "data/{{x}}.key", "data/keep.csv", "data/other.csv", "keep.csv", "main.py"] {
             std::fs::write(folder.join(name), "").unwrap();
         }
         let names =

@@ -89,10 +89,9 @@ fn spool(write: impl FnOnce(&mut BufWriter<Hashing<File>>) -> io::Result<()>) ->
     Ok(writer.into_inner().map_err(io::IntoInnerError::into_error)?.finish())
 }
 
-/// The same contents give the same bytes, so an unchanged folder is neither sent nor fetched again.
+/// An unchanged folder gives the same bytes, so it is neither sent nor fetched again.
 fn pack(folder: &Path, base: &Path, to: impl io::Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(zstd::Encoder::new(to, 1)?);
-    archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
     let folder = folder.canonicalize()?;
     for entry in crate::folder::walk(&folder, &Path::new(".").join(base).canonicalize()?) {
@@ -100,6 +99,12 @@ fn pack(folder: &Path, base: &Path, to: impl io::Write) -> io::Result<()> {
         let kind = entry.file_type();
         if entry.depth() > 0 && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
             let name = entry.path().strip_prefix(&folder).map_err(io::Error::other)?;
+            // A file keeps its time, which `make` goes by. A folder's changes with what is left out.
+            archive.mode(if kind.is_dir() {
+                tar::HeaderMode::Deterministic
+            } else {
+                tar::HeaderMode::Complete
+            });
             let added = archive.append_path_with_name(entry.path(), name);
             added.map_err(|error| io::Error::other(format!("{}: {error}", name.display())))?;
         }

@@ -69,6 +69,7 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("time_limit: 30", "4: `30` is not a duration"),
         ("memory: 512", "4: `512` is not a size"),
         ("run: twice", "4: "),
+        ("gang: true\n  env: {RANK: 9}", "2: `env` cannot set RANK in a gang"),
         ("time_limit: 30M", "4: `30M` is not a duration; write minutes"),
         ("output: ~/results", "4: `~` is not expanded"),
         ("\n- name: b\n  run:\n    ! grep x y", "7: put quotes around a `run` that starts with `!`"),

@@ -1,7 +1,8 @@
 //! Compressed files, known by their first bytes.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
+use flate2::bufread::GzDecoder;
 use gangway_common::questions::Compression;
 
 /// Enough of a file's start to tell what it is.
@@ -33,9 +34,34 @@ pub fn open(
     let file = BufReader::with_capacity(64 << 10, file);
     Ok(match compression {
         None => Box::new(file),
-        Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        Some(Compression::Zstd) => Box::new(zstd::Decoder::with_buffer(file)?),
+        Some(Compression::Gzip) => Box::new(Gzip(Some(GzDecoder::new(file)))),
+        Some(Compression::Zstd) => {
+            let mut decoder = zstd::Decoder::with_buffer(file)?;
+            // As `zstd --long=31` makes.
+            decoder.window_log_max(31)?;
+            Box::new(decoder)
+        }
         Some(Compression::Xz) => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file)),
         Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
     })
+}
+
+/// The library's reader of several members refuses the zeros that bsdtar pads its output with.
+struct Gzip<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = self.0.as_mut().filter(|_| !buffer.is_empty()) {
+            if let read @ 1.. = member.read(buffer)? {
+                return Ok(read);
+            }
+            let rest = member.get_mut();
+            while rest.fill_buf()?.first() == Some(&0) {
+                rest.consume(1);
+            }
+            let has_more = !rest.fill_buf()?.is_empty();
+            self.0 = self.0.take().filter(|_| has_more).map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
 }

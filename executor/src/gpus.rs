@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use gangway_common::VISIBLE_GPUS;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -15,7 +16,8 @@ pub fn machine_gpus(wanted: Option<u32>) -> Result<Vec<String>, String> {
     };
     // As CUDA reads it: the list ends at the first entry that names no device.
     let names_one = |id: &&str| id.parse::<u32>().is_ok() || id.starts_with("GPU-") || id.starts_with("MIG-");
-    let ids: Vec<_> = visible.split(',').map(str::trim).take_while(names_one).map(str::to_owned).collect();
+    let ids: Vec<_> =
+        visible.split(',').map(str::trim).take_while(names_one).unique().map(str::to_owned).collect();
     let wanted = wanted.map_or(ids.len(), |wanted| wanted as usize);
     let too_few = || format!("{wanted} GPUs are to be offered, but {VISIBLE_GPUS} lists {}", ids.len());
     ids.get(..wanted).map(<[String]>::to_vec).ok_or_else(too_few)

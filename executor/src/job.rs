@@ -194,6 +194,7 @@ impl Job {
             item: None,
             input: self.inputs.get(&id.task.stage).cloned(),
             artifacts: self.artifacts(id.task.stage),
+            ordered_at: std::time::Instant::now(),
             outputs: writers
                 .filter_map(|writer| Some((writer, self.outputs.get(&writer)?.clone())))
                 .collect(),

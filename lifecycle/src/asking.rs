@@ -8,7 +8,6 @@ use gangway_common::protocol::Order;
 use gangway_common::questions::{Answer, Input, Origin, Question};
 use gangway_common::{Digest, ExecutorId, JobId, StageId, TaskId};
 
-use crate::membership::Executor;
 use crate::record::{Ending, Record};
 use crate::{Cluster, Job};
 
@@ -38,7 +37,7 @@ impl Answers {
     }
 
     pub fn outdate(&mut self) {
-        (self.input, self.doubts_items) = (None, self.items.is_some());
+        (self.artifacts, self.input, self.doubts_items) = (None, None, self.items.is_some());
     }
 
     /// For a retry, so that files which were mended are read. Those that some task has had its cut of stay.
@@ -185,13 +184,8 @@ impl Cluster {
             }
             answer => answer.map_err(|cause| format!("stage `{name}`, on executor {executor}: {cause}")),
         };
-        for executor in &job.executors {
-            let Some(Executor { sent, .. }) = self.executors.get_mut(executor) else { continue };
-            match answer {
-                // They change the plan itself.
-                Ok(Answer::Items(_)) => _ = sent.remove(&id),
-                _ => _ = sent.get_mut(&id).map(|sent| sent.answers.remove(&stage)),
-            }
+        if let Ok(Answer::Items(_)) = answer {
+            self.introduce_job_anew(id);
         }
         match answer {
             Ok(answer) => self.record_first(id, Record::Answered { stage, answer }),

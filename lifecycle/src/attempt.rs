@@ -201,7 +201,9 @@ impl Cluster {
         failures: u32,
         losses: u32,
     ) -> Verdict {
-        let stage = &self.jobs[&job].plan[task.stage];
+        let job = &self.jobs[&job];
+        let stage = &job.plan[task.stage];
+        let once = job.region(task.stage).iter().copied().find(|&member| !job.plan[member].rerun);
         let executor = || self.executor_name(launch.executor);
         let failed = |failure, last| Verdict::Failed { failure, executor: executor(), last };
         let lost = match cause {
@@ -209,15 +211,16 @@ impl Cluster {
             Cause::Reported(Outcome::Failed(failure)) => {
                 return failed(failure.clone(), failures >= stage.retries);
             }
+            _ if !job.is_active() => return Verdict::Stopped,
+            // Why it was evicted is forgotten in a restart.
+            Cause::Reported(Outcome::Stopped) if once.is_some() && !stage.restartable => "it was stopped",
             Cause::Reported(Outcome::Stopped | Outcome::Returned) | Cause::NeverStarted => {
                 return Verdict::Stopped;
             }
-            _ if !self.jobs[&job].is_active() => return Verdict::Stopped,
             Cause::Reported(Outcome::InputLost { cause, .. } | Outcome::Interrupted(cause))
             | Cause::Lost(cause) => cause,
         };
-        let job = &self.jobs[&job];
-        if let Some(&once) = job.region(task.stage).iter().find(|&&member| !job.plan[member].rerun) {
+        if let Some(once) = once {
             failed(
                 Failure::Lost(format!("{lost}, and stage `{}` has `rerun: false`", job.plan[once].name)),
                 true,
@@ -225,7 +228,7 @@ impl Cluster {
         } else if losses + 1 >= limits::LOSSES.into() {
             failed(Failure::Lost(format!("{lost}, which makes {} times", limits::LOSSES)), true)
         } else {
-            Verdict::Lost { cause: lost.clone(), executor: executor() }
+            Verdict::Lost { cause: lost.into(), executor: executor() }
         }
     }
 

@@ -136,6 +136,13 @@ impl Cluster {
         }
     }
 
+    /// Each executor is sent the job again, and all that goes with it, before its next task.
+    pub(crate) fn introduce_job_anew(&mut self, id: JobId) {
+        for executor in &self.jobs[&id].executors {
+            self.executors.get_mut(executor).map(|executor| executor.sent.remove(&id));
+        }
+    }
+
     pub(crate) fn note_job_on(&mut self, executor: ExecutorId, id: JobId) {
         self.job_mut(id).executors.insert(executor);
         self.executor_mut(executor).jobs.insert(id);

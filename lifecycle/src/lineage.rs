@@ -143,7 +143,10 @@ impl Cluster {
         }
         for (stage, first, end) in seen {
             let later = &self.jobs[&id].plan[stage];
-            if (first, end) == (0, later.tasks) && (later.each.is_some() || !later.input.is_empty()) {
+            let reads_files = later.each.is_some() || !later.input.is_empty() || !later.artifacts.is_empty();
+            if (first, end) == (0, later.tasks) && reads_files {
+                // Executors remember what its URIs held.
+                self.introduce_job_anew(id);
                 self.job_mut(id)[stage].asking = None;
                 self.record_first(id, Record::AnswersOutdated(stage));
                 self.review(id, stage);

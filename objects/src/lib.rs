@@ -157,6 +157,9 @@ fn describe(error: Error) -> io::Error {
         Error::NotFound { .. } => {
             io::Error::new(io::ErrorKind::NotFound, format!("there is no such object{code}"))
         }
+        Error::InvalidPath { .. } => {
+            io::Error::other(format!("a key in that folder cannot be used: {}", cause.escape_debug()))
+        }
         Error::Precondition { .. } => io::Error::other(gangway_common::questions::CHANGED),
         Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => io::Error::new(
             io::ErrorKind::PermissionDenied,

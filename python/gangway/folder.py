@@ -1,6 +1,7 @@
 """Which files of a folder are uploaded."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,6 +41,6 @@ def _rules_in(folder: Path) -> GitIgnoreSpec:
     """As in git, a line that makes no sense matches nothing."""
     file, spec = folder / ".gitignore", GitIgnoreSpec([])
     for line in file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, re.error):
             spec += GitIgnoreSpec.from_lines([line])
     return spec

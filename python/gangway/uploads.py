@@ -41,10 +41,12 @@ def _blocks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _pack(folder: Path, base: Path) -> IO[bytes]:
-    """The same contents give the same bytes, so an unchanged folder is not sent again."""
+    """An unchanged folder gives the same bytes, so it is not sent again."""
 
     def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.mtime, entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, 0, "", ""
+        # A file keeps its time, which `make` goes by. A folder's changes with what is left out.
+        entry.mtime = 0 if entry.isdir() else int(entry.mtime)
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
         return entry
 
     file = tempfile.TemporaryFile()

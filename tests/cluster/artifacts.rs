@@ -72,7 +72,10 @@ fn sha256(content: impl AsRef<[u8]>) -> String {
 fn tar(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for &(kind, name, text) in entries {
-        let (mut header, content) = (tar::Header::new_gnu(), if kind.is_file() { text } else { "" });
+        let (mut header, content) = (
+            tar::Header::new_gnu(),
+            if kind.is_file() || kind.is_pax_local_extensions() { text } else { "" },
+        );
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_link_name_literal(if kind.is_file() { "" } else { text }).unwrap();
         header.set_entry_type(kind);
@@ -171,11 +174,13 @@ fn every_kind_of_archive_is_unpacked_from_a_path_or_a_uri() {
     let plain = tar(&[
         (EntryType::Regular, "./real", TOOL),
         (EntryType::Link, "hard", "real"),
+        (EntryType::Link, "hard", "hard"),
         (EntryType::Symlink, "bin/tool", "../hard"),
     ]);
     for (name, archive) in [
         ("a.tar", plain.clone()),
         ("a.TAR.GZ", gzip(&plain)),
+        ("padded.tgz", [gzip(&plain), vec![0; 5000]].concat()),
         ("a.tar.xz", liblzma::encode_all(&plain[..], 0).unwrap()),
         ("a.tar.zst", zstd::encode_all(&plain[..], 1).unwrap()),
         ("a.zip", zip("bin/tool", TOOL.as_bytes())),
@@ -210,6 +215,13 @@ fn an_archive_that_would_escape_or_overflow_is_refused() {
         ("a.tgz", gzip(tar(&[(EntryType::Regular, "zeros", &"0".repeat(2 << 20))])), "more than the limit"),
         ("a.tgz", gzip(file("x"))[..40].to_vec(), "a.tgz"),
         ("a.tgz", "not an archive".repeat(99).into(), "not a tar or zip archive"),
+        ("a.tgz", Vec::new(), "not a tar or zip archive"),
+        ("a.tar", file("x")[..1024].to_vec(), "cut off"),
+        (
+            "a.tar",
+            tar(&[(EntryType::XHeader, "x", "22 GNU.sparse.major=1\n"), (EntryType::Regular, "x", "")]),
+            "sparse file",
+        ),
         ("large", vec![0; 2 << 20], "--cache-size"),
     ] {
         cluster.write(name, archive);
@@ -282,4 +294,20 @@ fn two_urls_with_the_same_bytes_are_two_inputs() {
     let [monday, tuesday] = ["monday", "tuesday"].map(|day| server.serve(day, "same\n"));
     let flags = format!("--input {monday} --input {tuesday} --input {monday}");
     assert_eq!(Cluster::none().run_script(&flags, "cat").ok(), "same\nsame\n");
+}
+
+#[test]
+fn a_body_that_the_server_has_compressed_arrives_as_the_file() {
+    let (server, body) = (Server::start(), gzip("hello\n"));
+    let url = server.respond("plain.txt", "200 OK\r\nContent-Encoding: gzip", body.len(), &body);
+    assert_eq!(Cluster::none().run_script(&format!("--artifact {url}"), "cat plain.txt").ok(), "hello\n");
+}
+
+#[test]
+fn uploaded_files_keep_their_times() {
+    let user = Cluster::none();
+    user.write("src/old", "");
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_500_000_000);
+    std::fs::File::open(user.path("src/old")).unwrap().set_modified(time).unwrap();
+    assert_eq!(user.run_script("--artifact src", "stat -c %Y src/old").ok(), "1500000000\n");
 }

@@ -153,6 +153,7 @@ fn a_differing_rerun_that_reaches_delivered_output_fails_the_job() {
 /// `make` is lost, and needed again, while the second task of `files` is reading its `output`.
 fn lose_a_stage_with_output(make: &str, files: &str) -> (Cluster, String) {
     let mut cluster = Cluster::new(&[1, 1], &[]);
+    let files = files.replace("HERE", cluster.path("").to_str().unwrap());
     let job = cluster.submit(&format!(
         "defaults: {{node_selector: {{kubernetes.io/hostname: e1}}}}\nstages:
 - {{name: make, output: out, run: {make}}}
@@ -160,10 +161,11 @@ fn lose_a_stage_with_output(make: &str, files: &str) -> (Cluster, String) {
   after: make
   {files}
   node_selector: {{kubernetes.io/hostname: e2}}
-  run: '[ $GANGWAY_TASK != 1 ] || {{ echo > reached; {}; }}; echo ${{GANGWAY_ITEM-$(cat)}}'
+  run: 'cd {}; [ $GANGWAY_TASK != 1 ] || {{ echo > reached; {}; }}; echo ${{GANGWAY_ITEM-$(cat)}}'
 - {{name: hold, after: make, run: '{}'}}
 - {{name: edge, from: make, after: hold, run: cat > edge; echo > read}}
 - {{name: last, from: files, after: edge, run: xargs}}",
+        cluster.path("").display(),
         gate("read"),
         gate("go")
     ));
@@ -176,8 +178,9 @@ fn lose_a_stage_with_output(make: &str, files: &str) -> (Cluster, String) {
 #[test]
 fn what_reads_an_output_folder_agrees_with_the_attempt_that_counts() {
     let (same, varying) = ("seq 100 103", "seq ${GANGWAY_ATTEMPT}00 ${GANGWAY_ATTEMPT}03");
+    let artifact = "input: part-00000\n  tasks: 4\n  artifacts: file://HERE/out/part-00000";
     let (input, items) = ("input: out/*\n  tasks: 4", "each: {lines: out/part-00000}");
-    for (make, files) in [(same, input), (same, items), (varying, input)] {
+    for (make, files) in [(same, input), (same, items), (varying, input), (varying, artifact)] {
         let (cluster, job) = lose_a_stage_with_output(&format!("'{make}'"), files);
         assert_eq!(cluster.gangway(&["output", &job]).ok(), cluster.lines("edge").join(" ") + "\n");
         assert_eq!(cluster.read("edge"), cluster.read("out/part-00000"));

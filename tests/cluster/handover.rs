@@ -51,3 +51,21 @@ fn where_output_has_moved_to_survives_a_restart() {
         ("1\n1\n2\n".into(), 3)
     );
 }
+
+#[test]
+fn output_that_has_moved_away_and_back_is_found() {
+    let mut cluster = Cluster::new(&[1, 1], &[]);
+    let job = cluster.submit(
+        "defaults: {node_selector: {kubernetes.io/hostname: e1}}\nstages:
+- {name: a, run: 'echo >> runs; seq 3'}
+- {name: wait, after: a, node_selector: {kubernetes.io/hostname: e3}, run: 'true'}
+- {name: b, from: a, after: wait, run: wc -l}",
+    );
+    cluster.until_waiting(&job, "impossible");
+    for executor in ["e1", "e2"] {
+        cluster.gangway(&["drain", "--wait", executor]).ok();
+        cluster.gangway(&["drain", "--undo", executor]).ok();
+    }
+    cluster.start_executor("e3", 1, &[]);
+    assert_eq!((cluster.gangway(&["output", &job]).ok(), cluster.lines("runs").len()), ("3\n".into(), 1));
+}

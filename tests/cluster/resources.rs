@@ -94,6 +94,15 @@ fn memory_is_enforced_exactly_where_the_executor_does_not_say_otherwise() {
 }
 
 #[test]
+fn env_can_fix_a_gangs_port() {
+    let flags = "--local=2 -n 2 --gang --env MASTER_PORT=1234";
+    assert_eq!(
+        Cluster::none().run_script(flags, "echo $MASTER_PORT $PET_MASTER_PORT").ok(),
+        "1234 1234\n".repeat(2)
+    );
+}
+
+#[test]
 fn ranks_on_two_executors_exchange_values_over_pmi() {
     let script = r#"ask() { echo "cmd=$1" >&$PMI_FD; read -r answer <&$PMI_FD; }
         ask init; ask "put kvsname=x key=k$PMI_RANK value=from $PMI_RANK"; ask barrier_in; ask barrier_in

@@ -138,6 +138,12 @@ def test_a_jobs_page_shows_its_graph_failures_and_logs_with_markup_as_text(clust
     browser.get(f"{address.split('#')[0]}#/job/{waiting}")
     shows(browser, "#waits", "cannot fit")
     assert browser.get_log("browser") == []
+    here, page = browser.current_window_handle, browser.current_url
+    browser.switch_to.new_window("tab")
+    browser.get(page)
+    shows(browser, "#waits", "cannot fit")
+    browser.close()
+    browser.switch_to.window(here)
     browser.get(f"{address.split('#')[0]}#token=wrong")
     shows(browser, "#notice", "gangway dashboard")
 

@@ -49,6 +49,9 @@ def test_globs_go_through_many_pages_and_every_record_is_read_once(cluster, s3, 
     assert items.split() == [f"s3://{bucket}/in/day={day}" for day in range(3)]
     items = cluster.gangway("run", f"--each-glob=s3://{bucket}/i*/day=*", "--", "printenv", "GANGWAY_ITEM")
     assert items.split() == [f"s3://{bucket}/in/day={day}" for day in range(3)]
+    for key, body in [("marked/d/", b""), ("marked/d/b", b"b\n"), ("marked/empty", b"")]:
+        s3.put(bucket, key, body)
+    assert cluster.gangway("run", f"--input=s3://{bucket}/marked/**", "--", "cat") == "b\n"
     for pattern, cause in [("in", "add /*"), ("in/*.csv", "matches no object"), ("a//b", "`//`")]:
         assert cause in cluster.attempt("run", f"--input=s3://{bucket}/{pattern}", "--", "cat").stderr
 

@@ -15,6 +15,8 @@ use crate::plan::{Destination, Each, Run, Stage};
 use crate::{Amounts, GPU, limits, resource_name};
 
 const SET_BY_GANGWAY: [&str; 7] = ["JOB", "STAGE", "TASK", "TASKS", "ATTEMPT", "VCORES", "EXECUTOR"];
+const SET_IN_A_GANG: [&str; 6] =
+    ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "MASTER_ADDR"];
 
 /// Roughly what the stage takes in memory, for all that `defaults` can copy into it.
 pub fn text_bytes(stage: &Stage) -> usize {
@@ -88,6 +90,13 @@ impl<'a> Written<'a> {
             return Err(Fault::at(
                 self.own,
                 "`env` cannot set CUDA_VISIBLE_DEVICES for a task that is given GPUs",
+            ));
+        }
+        let is_set = |name: &&str| stage.gang && stage.env.contains_key(*name);
+        if let Some(name) = SET_IN_A_GANG.into_iter().find(is_set) {
+            return Err(Fault::at(
+                self.own,
+                format!("`env` cannot set {name} in a gang, since Gangway does"),
             ));
         }
         self.count(&mut stage, file)?;

@@ -143,6 +143,9 @@ impl Downloader {
         }
         check_size(response.content_length().unwrap_or(0), &self.work_dir)?;
         let expects_no_page = !has_digest && !name.ends_with(".html") && !name.ends_with(".htm");
+        // Some servers say this of any `.gz` file, whose bytes are then the ones wanted.
+        let encoding = response.headers().get(reqwest::header::CONTENT_ENCODING);
+        let is_encoded = encoding.is_some_and(|encoding| encoding == "gzip") && !name.ends_with("gz");
         let step = move |(mut response, first): (reqwest::Response, bool)| async move {
             match response
                 .chunk()
@@ -155,8 +158,21 @@ impl Downloader {
                 chunk => Ok(chunk.map(|chunk| (chunk, (response, false)))),
             }
         };
-        Ok(futures::stream::try_unfold((response, true), step).boxed())
+        let body = futures::stream::try_unfold((response, true), step).boxed();
+        Ok(if is_encoded { gunzip(body) } else { body })
     }
+}
+
+fn gunzip(body: Body) -> Body {
+    let mut decoder = flate2::write::MultiGzDecoder::new(Vec::new());
+    let decode = move |chunk: io::Result<Option<Bytes>>| {
+        match chunk? {
+            Some(chunk) => decoder.write_all(&chunk)?,
+            None => decoder.try_finish()?,
+        }
+        Ok(std::mem::take(decoder.get_mut()).into())
+    };
+    body.map_ok(Some).chain(futures::stream::iter([Ok(None)])).map(decode).boxed()
 }
 
 async fn open_file(url: &Url) -> io::Result<Body> {

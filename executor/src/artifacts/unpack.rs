@@ -69,6 +69,16 @@ impl Unpacker<'_> {
             self.admit(entry.size())?;
             let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
             let target = entry.link_name()?.unwrap_or_default().into_owned();
+            let is_sparse = |field: tar::PaxExtension| field.key_bytes().starts_with(b"GNU.sparse.");
+            if entry.pax_extensions()?.is_some_and(|fields| fields.flatten().any(is_sparse)) {
+                return Err(io::Error::other(
+                    "it has a sparse file in pax form; make it with `--format=gnu`, or with no sparse files",
+                ));
+            }
+            // That is how tar stores a file that it was given twice.
+            if kind == EntryType::Link && target == path {
+                continue;
+            }
             if !matches!(kind, EntryType::Directory | EntryType::XGlobalHeader) {
                 // A later entry replaces an earlier one.
                 _ = fs::remove_file(self.tree.place(&path)?);
@@ -93,8 +103,11 @@ impl Unpacker<'_> {
                 _ => {}
             }
         }
-        // A compressed stream's checksum comes last.
-        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+        // The second block of the end marker is left, and then a compressed stream's checksum.
+        match io::copy(&mut archive.into_inner(), &mut io::sink())? {
+            0 => Err(io::Error::other("it is cut off")),
+            _ => Ok(()),
+        }
     }
 
     fn zip(&mut self, file: File) -> io::Result<()> {
@@ -107,14 +120,16 @@ impl Unpacker<'_> {
             // Windows has written either kind of slash.
             let (name, size) = (entry.name()?.replace('\\', "/"), entry.size());
             let path = Path::new(&name);
+            let modified =
+                entry.last_modified().and_then(|time| humantime::parse_rfc3339_weak(&time.to_string()).ok());
             if name.ends_with('/') {
-                self.tree.folder(path)?;
+                self.tree.folder(Path::new(name.trim_end_matches('/')))?;
             } else if entry.is_symlink() {
                 symlink(io::read_to_string(entry.take(4096))?, self.tree.place(path)?)?;
             } else if self.tree.file(
                 path,
                 entry.unix_mode().unwrap_or(0o755),
-                None,
+                modified,
                 (&mut entry).take(size + 1),
             )? != size
             {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -36,6 +36,8 @@ pub struct Fetch<'a> {
     store: Arc<JobStore>,
     /// With no producers. Its `skip` is how much of the first one has been read.
     request: FetchRequest,
+    /// When the scheduler said where the producers' output is.
+    told_at: Instant,
     /// Those not yet read to their end. The first `requested` of them have been asked for.
     producers: VecDeque<(u32, Location)>,
     requested: usize,
@@ -50,6 +52,7 @@ impl<'a> Fetch<'a> {
         outlet: u32,
         partition: u32,
         producers: Vec<(u32, Location)>,
+        told_at: Instant,
     ) -> Self {
         let request =
             FetchRequest { job: job.0, stage: stage.0, outlet, partition, producers: Vec::new(), skip: 0 };
@@ -58,6 +61,7 @@ impl<'a> Fetch<'a> {
             store: exchange.store(job),
             request,
             producers: producers.into(),
+            told_at,
             requested: 0,
             streams: BTreeMap::new(),
         }
@@ -89,8 +93,11 @@ impl<'a> Fetch<'a> {
         // The scheduler tells of a move before it gives the holder up.
         let patience = if self.exchange.peers.is_known(holder) { NEWS_OF_A_MOVE } else { Duration::ZERO };
         let mut moved = self.store.moved.subscribe();
-        let news = moved
-            .wait_for(|moved| held.iter().any(|output| moved.get(output).is_some_and(|&to| to != holder)));
+        let news = moved.wait_for(|moved| {
+            held.iter().any(|output| {
+                moved.get(output).is_some_and(|&(when, to)| when >= self.told_at && to != holder)
+            })
+        });
         tokio::time::timeout(patience, news).await.is_ok()
     }
 
@@ -134,8 +141,8 @@ impl<'a> Fetch<'a> {
                 .moved
                 .borrow()
                 .get(&(StageId(self.request.stage), *task, at.attempt))
-                .copied()
-                .unwrap_or(at.executor);
+                .filter(|(when, _)| *when >= self.told_at)
+                .map_or(at.executor, |&(_, to)| to);
             let (task, Location { executor, attempt }) = (*task, *at);
             if by_holder.len() == HOLDERS_AT_ONCE && !by_holder.contains_key(&executor) {
                 break;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::Stream;
 use gangway_common::protocol::Handover;
@@ -54,7 +55,8 @@ impl Exchange {
     pub fn note_move(&self, Handover { job, stage, from, outputs }: Handover, to: ExecutorId) {
         let store = self.store(job);
         store.moved.send_modify(|moved| {
-            moved.extend(outputs.iter().map(|&(task, attempt)| ((stage, task, attempt), to)))
+            moved
+                .extend(outputs.iter().map(|&(task, attempt)| ((stage, task, attempt), (Instant::now(), to))))
         });
         if from == self.id() {
             let files: Vec<_> =

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use gangway_common::{AttemptId, ExecutorId, StageId, TaskAttempt};
@@ -24,13 +25,14 @@ const RUN_BYTES: usize = 4 << 20;
 const BOUND_BYTES: u64 = size_of::<u32>() as u64;
 
 type StageOutputs = FxHashMap<(u32, AttemptId), Arc<Stored>>;
+type Moves = FxHashMap<(StageId, u32, AttemptId), (Instant, ExecutorId)>;
 
 /// All that one job keeps on this executor.
 pub struct JobStore {
     pub disk: Arc<Disk>,
     outputs: Mutex<FxHashMap<StageId, StageOutputs>>,
-    /// Where output is that is no longer where running tasks were told.
-    pub moved: watch::Sender<FxHashMap<(StageId, u32, AttemptId), ExecutorId>>,
+    /// When output last moved, and where to. It is news only to tasks that were launched before then.
+    pub moved: watch::Sender<Moves>,
 }
 
 impl JobStore {

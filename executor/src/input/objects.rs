@@ -56,7 +56,13 @@ pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<Place>> {
     {
         let uri = place.to_string().split('/').take(depth).collect::<Vec<_>>().join("/");
         let is_manifest = uri.rsplit('/').next() == Some(MANIFEST);
-        if (folders_too || size.is_some()) && !is_manifest && glob.matches_with(&uri, AS_IN_A_SHELL) {
+        if is_manifest || !glob.matches_with(&uri, AS_IN_A_SHELL) {
+            continue;
+        }
+        // Consoles mark a folder with an empty object, which is listed without its last slash.
+        let is_marker =
+            async || place.pin().await.is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        if folders_too || size.is_some() && !(size == Some(0) && is_marker().await) {
             found.insert(uri);
         }
     }

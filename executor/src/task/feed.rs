@@ -187,8 +187,15 @@ impl Task {
             plan[edge.writer].readers.iter().position(|reader| reader.stage == task.stage).unwrap_or(0);
         let partition =
             if matches!(edge.partition, Partition::Hash | Partition::Spread) { task.index } else { 0 };
-        let mut fetch =
-            Fetch::new(&self.worker.exchange, self.id.job, edge.writer, outlet as u32, partition, producers);
+        let mut fetch = Fetch::new(
+            &self.worker.exchange,
+            self.id.job,
+            edge.writer,
+            outlet as u32,
+            partition,
+            producers,
+            self.ordered_at,
+        );
         while let Some((producer, data)) = fetch.next().await? {
             port.write((position, producer), data).await?;
         }

@@ -44,6 +44,7 @@ pub struct Task {
     pub artifacts: Vec<Artifact>,
     /// Where the materialized output of each stage that it reads lies.
     pub outputs: Vec<(StageId, Arc<[Location]>)>,
+    pub ordered_at: std::time::Instant,
     /// Takes the place of `outputs` for a blocking task's `forward` edges.
     pub forwarded: Vec<(StageId, Location)>,
     pub member: Option<Member>,

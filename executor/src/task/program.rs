@@ -85,7 +85,8 @@ impl Task {
         own.extend(self.item.clone().map(|item| ("GANGWAY_ITEM", item)));
         own.extend(workdir.starts_with('/').then(|| ("PWD", workdir.clone())));
         if let Some(ranks) = self.ranks() {
-            let port = ports.iter().find(|(id, _)| *id == task.stage).map_or(0, |&(_, port)| port);
+            let free = ports.iter().find(|(id, _)| *id == task.stage).map_or(0, |&(_, port)| port);
+            let port = stage.env.get("MASTER_PORT").and_then(|port| port.parse().ok()).unwrap_or(free);
             own.extend(ranks.variables(task.index, port));
             defaults.extend(ranks.torchrun_variables(task.index, port, stage.resources.of(GPU)));
         }

@@ -3,6 +3,7 @@
 //! `errexit` and `pipefail` do the first. For the second, each writer in a pipeline is wrapped so that it
 //! exits 0 when its reader has gone. The pipeline's status is then right wherever bash uses it.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -16,12 +17,11 @@ const PRELUDE: &str = concat!(
     "set -eEo pipefail; shopt -s inherit_errexit; ",
 );
 /// A writer runs in a subshell of its own, so these traps meet none of the user's. 141 is SIGPIPE.
-/// The writer then gets back the `$?` and `$_` that it would have had.
-const BEFORE_WRITER: &str = concat!(
-    r#"{ __status=$? __last=$_; trap '(($? != 141)) || exit 0' EXIT; trap 'exit 0' PIPE; "#,
-    r#"trap "${__forgive-}" ERR; __resume() { return $__status; }; __resume "$__last" && : "$_"; "#,
+/// The writer then gets back its `$?` and `$_`. It is plain sh, since a function's text can be sent anywhere.
+const TRAPS: &str = concat!(
+    r#" __status=$? __last=${_-}; trap '[ $? != 141 ] || exit 0' EXIT; trap 'exit 0' PIPE; "#,
+    r#"[ -z "${__forgive-}" ] || trap "$__forgive" ERR; [ $__status = 0 ] || (exit $__status) && : "$__last"; "#,
 );
-const AFTER_WRITER: &str = "; }";
 
 /// Found on the executor's own PATH, since a stage may set another.
 static BASH: LazyLock<String> = LazyLock::new(|| {
@@ -36,10 +36,15 @@ pub fn command_line(script: &str, stage: &str) -> Vec<String> {
 }
 
 fn wrap_writers(script: &str) -> String {
-    let writers =
-        writers::find(script).into_iter().filter(|writer| !reads_shell_state(&script[writer.clone()]));
-    let mut splices: Vec<_> =
-        writers.flat_map(|writer| [(writer.start, BEFORE_WRITER), (writer.end, AFTER_WRITER)]).collect();
+    let mut splices = Vec::new();
+    for Range { start, end } in writers::find(script) {
+        // In braces, what a subshell starts in the background would lose its stdin.
+        if script[start..].starts_with('(') && !script[start..].starts_with("((") {
+            splices.push((start + 1, TRAPS));
+        } else {
+            splices.extend([(start, "{"), (start, TRAPS), (end, "; }")]);
+        }
+    }
     splices.sort_by_key(|&(position, _)| position);
     let (mut text, mut copied) = (String::new(), 0);
     for (position, splice) in splices {
@@ -47,12 +52,6 @@ fn wrap_writers(script: &str) -> String {
         copied = position;
     }
     text + &script[copied..]
-}
-
-/// What bash shows only to a writer that is a simple command.
-fn reads_shell_state(writer: &str) -> bool {
-    writer.contains("PIPESTATUS")
-        || writer.split_whitespace().next().is_some_and(|name| ["jobs", "trap"].contains(&name))
 }
 
 #[cfg(test)]
@@ -99,6 +98,7 @@ mod tests {
             ("shopt -s extglob\n: @(a|b).sh\nyes | head -1 && echo next", "y next"),
             ("eval 'yes | head -1; echo in'; echo next", "y in next"),
             ("yes | head -1; echo next", "y next"),
+            ("(yes) | head -1 && time yes | head -1 && x=`yes | head -1` && echo $x", "y y y"),
             ("yes | head -1; yes n | head -1; echo next # done", "y n next"),
             ("set -euo pipefail\nyes | head -1\necho next\n", "y next"),
             ("yes | head -1 && echo next", "y next"),
@@ -121,6 +121,15 @@ mod tests {
             "shopt -s extglob\ncd /; echo @(usr|etc) | cat; echo /dev/!(a*|[b-m]*|+(o|[p-z])*) @(\"usr\"|etc)",
             "shopt -s extglob\ncase ab in +(a|b)) echo hit | cat ;; esac; x=abc; echo ${x//@(a|b)/-} | cat",
             "a=1 b=2\necho $a | cat; echo $b\nc= d=4 # why\nif echo x | grep x\nthen echo $d; fi",
+            "time seq 3 |& cat; time -p (seq 3) 2>&1 | cat",
+            "time { seq 3 | cat; }; time for i in 1; do echo $i | cat; done | cat",
+            "seq 3 | (cat & wait) | cat",
+            "sh -c 'echo q >&2' >/dev/null |& cat; echo end",
+            "coproc C { sed -u s/h/H/ | cat; }; exec {C[1]}>&-; wait; echo end",
+            r#"echo "`echo \"a|b\"`" `echo \`echo c | cat\`` ${x:-$((1|2))}"#,
+            "cat <<E\n$((1|2))\nE\ncat <<E\\OF\n$(a | b)\nEOF",
+            "sleep 600 | cat & kill $(jobs -p); wait; echo end",
+            r#"f() { echo a | cat; }; sh -c "$(declare -f f); f""#,
             "(exit 3) || echo failed with $? | cat",
             "show() { echo $?; }; (exit 3) || show | cat; echo $? | cat",
             "set +e; false | true; echo ${PIPESTATUS[@]} | cat",

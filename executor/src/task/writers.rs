@@ -4,41 +4,87 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Parser, Tree};
 
-/// Whatever cannot be parsed has none.
+/// Only those that can be wrapped in braces with no change to what the script does.
 pub fn find(script: &str) -> Vec<Range<usize>> {
     let Some(tree) = script.contains('|').then(|| parse(script)).flatten() else { return Vec::new() };
-    // Past an error the parser can take quoted text for commands.
-    let errors = all_nodes(&tree).filter(|node| node.is_error() || node.is_missing());
+    let text = |node: Node| &script[node.byte_range()];
+    // Past an error the parser can take quoted text for commands, and it does not know `coproc`.
+    let is_unknown = |node: Node| node.kind() == "command_name" && text(node) == "coproc";
+    let errors =
+        nodes(&tree, |_| true).filter(|&node| node.is_error() || node.is_missing() || is_unknown(node));
     let understood = errors.map(|node| node.start_byte()).min().unwrap_or(script.len());
-    let pipelines = all_nodes(&tree).filter(|node| node.kind() == "pipeline" && !node.has_error());
-    let writers = pipelines.flat_map(neighbours).filter(|(_, next)| matches!(next.kind(), "|" | "|&"));
-    let spans = writers.map(|(writer, _)| last_command(writer).start_byte()..writer.end_byte());
-    spans.filter(|span| span.end < understood).collect()
+    let is_code = |node: Node| match node.kind() {
+        "heredoc_body" => false,
+        "command_substitution" => {
+            !(text(node).starts_with("$((") || text(node).ends_with('`') && text(node).contains('\\'))
+        }
+        _ => true,
+    };
+    // `kill` of a background pipeline must reach the writer itself.
+    let in_background = |node: Node| {
+        script[node.end_byte()..]
+            .trim_start()
+            .strip_prefix('&')
+            .is_some_and(|rest| !rest.starts_with(['&', '>']))
+    };
+    let pipelines = nodes(&tree, is_code)
+        .filter(|&node| node.kind() == "pipeline" && !node.has_error() && !in_background(node));
+    let is_writer = |&(writer, next): &(Node, Node)| match next.kind() {
+        // It joins stderr to wherever the writer's own redirections have put stdout.
+        "|&" => !text(writer).contains('>'),
+        kind => kind == "|",
+    };
+    let span = |(writer, _): (Node, Node)| last_command(writer).start_byte()..writer.end_byte();
+    let spans = pipelines.flat_map(neighbours).filter(is_writer).map(span);
+    spans.filter(|span| span.end < understood && !needs_its_place(&script[span.clone()])).collect()
 }
 
-/// The grammar lets `a=1 b=2` run on into the next line, so such a command is ended for it.
+/// What bash shows only to a writer that is a simple command, and what is left of `time --`.
+fn needs_its_place(writer: &str) -> bool {
+    let first = writer.split_whitespace().next();
+    writer.contains("PIPESTATUS") || first.is_none_or(|name| ["jobs", "trap", "--"].contains(&name))
+}
+
+/// The grammar lets `a=1 b=2` run on into the next line, and takes the keyword `time` for a command.
+/// So it is shown a text in which the one is ended, and the other left out.
 fn parse(script: &str) -> Option<Tree> {
     let (mut parser, mut text) = (Parser::new(), without_extglobs(script));
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
     loop {
         let tree = parser.parse(&text, None)?;
-        let commands = all_nodes(&tree).filter(|node| node.kind() == "command");
+        let commands = nodes(&tree, |_| true).filter(|node| node.kind() == "command");
         let gaps = commands.flat_map(neighbours).map(|(one, next)| one.end_byte()..next.start_byte());
         let ends_line = |gap: &Range<usize>| {
             text.get(gap.start) != Some(&b';')
                 && script.get(gap.clone()).is_some_and(|gap| gap.replace("\\\n", "").contains('\n'))
         };
         let ends: Vec<_> = gaps.filter(ends_line).collect();
-        if ends.is_empty() {
+        let keywords: Vec<_> = nodes(&tree, |_| true).filter_map(|node| keyword_time(node, script)).collect();
+        if ends.is_empty() && keywords.is_empty() {
             return Some(tree);
         }
         ends.into_iter().for_each(|gap| text[gap.start] = b';');
+        keywords.into_iter().for_each(|keyword| text[keyword].fill(b' '));
     }
 }
 
-fn all_nodes(tree: &Tree) -> impl Iterator<Item = Node<'_>> {
+/// After a `|` or an assignment it is the program of that name.
+fn keyword_time(node: Node, script: &str) -> Option<Range<usize>> {
+    let (before, rest) = script.split_at_checked(node.start_byte())?;
+    let keyword = ["time -p ", "time "]
+        .into_iter()
+        .find(|keyword| node.kind() == "command" && rest.starts_with(keyword))?;
+    let before = before.trim_end().trim_end_matches('&');
+    (!before.ends_with('|') || before.ends_with("||"))
+        .then(|| node.start_byte()..node.start_byte() + keyword.len())
+}
+
+/// Those that are `wanted`, and are not inside one that is not.
+fn nodes<'a>(tree: &'a Tree, wanted: impl Fn(Node) -> bool) -> impl Iterator<Item = Node<'a>> {
     let mut left = vec![tree.root_node()];
-    std::iter::from_fn(move || left.pop().inspect(|node| left.extend(node.children(&mut node.walk()))))
+    std::iter::from_fn(move || {
+        left.pop().inspect(|node| left.extend(node.children(&mut node.walk()).filter(|&child| wanted(child))))
+    })
 }
 
 /// Each child with the next, comments aside.

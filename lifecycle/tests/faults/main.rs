@@ -38,3 +38,9 @@ fn a_reader_that_is_adopted_late_does_not_keep_stale_input() {
 fn a_restart_never_finds_two_attempts_of_one_task() {
     World::new(85045).run();
 }
+
+/// The scheduler crashes between ordering an eviction and hearing of its end.
+#[test]
+fn an_evicted_task_that_may_not_run_again_does_not() {
+    World::new(11851).run();
+}

@@ -47,6 +47,16 @@ document.getElementById("find").addEventListener("submit", (event) => {
   event.preventDefault();
   location.hash = `#/job/${event.target.job.value.trim()}`;
 });
+// A link that is opened in a new tab gets the token from a tab that has it.
+const tabs = new BroadcastChannel("token");
+tabs.onmessage = ({ data: token }) => {
+  if (!token && sessionStorage.token) tabs.postMessage(sessionStorage.token);
+  if (token && !sessionStorage.token) {
+    sessionStorage.token = token;
+    refresh();
+  }
+};
+if (!sessionStorage.token) tabs.postMessage(null);
 addEventListener("hashchange", open);
 document.addEventListener("visibilitychange", refresh);
 open();
