@@ -19,8 +19,9 @@ pub struct Welcome {
 impl Cluster {
     /// The answer must not be given before the next effects are committed.
     pub fn hello(&mut self, hello: Hello) -> Result<Welcome, JoinError> {
+        let named = self.executor_named(&hello.registration.name);
         // The welcome can have been lost with its connection.
-        let welcomed = self.executor_named(&hello.registration.name).filter(|&id| {
+        let welcomed = named.filter(|&id| {
             self.registration(id).life == hello.registration.life
                 && self.registration(id).home == hello.registration.home
         });
@@ -30,7 +31,7 @@ impl Cluster {
                 return Err(JoinError::GivenUp);
             }
             // After a restore, an id can have been given out twice.
-            Some(id) if self.executor_named(&hello.registration.name) == Some(id) => id,
+            Some(id) if named == Some(id) => id,
             Some(_) => return Err(JoinError::GivenUp),
             None => self.register(hello.registration)?,
         };

@@ -1,5 +1,6 @@
 //! Prometheus metrics. Labels are fixed words and pools' names, so their number is bounded.
 
+use gangway_admission::Depth;
 use gangway_lifecycle::{Change, Cluster, Effects, JobState, Record};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -88,11 +89,12 @@ impl Metrics {
         registry.register("jobs_submitted", "Jobs that were accepted", own.submitted);
         registry.register("jobs_finished", "Jobs that have ended", own.finished);
         registry.register("fallbacks", "Pipelined regions that fell back to blocking", own.fallbacks);
-        for (name, help, family) in gauges(cluster) {
+        let waiting = cluster.admission().depth();
+        for (name, help, family) in gauges(cluster, &waiting) {
             registry.register(name, help, family);
         }
         let reservations = Gauge::<i64>::default();
-        reservations.set(cluster.admission().depth().reservations as i64);
+        reservations.set(waiting.reservations as i64);
         registry.register("reservations", "Gangs that hold a reservation", reservations);
         let mut text = String::new();
         _ = prometheus_client::encoding::text::encode(&mut text, &registry);
@@ -100,14 +102,13 @@ impl Metrics {
     }
 }
 
-fn gauges(cluster: &Cluster) -> [(&'static str, &'static str, Family<Labels, Gauge>); 4] {
+fn gauges(cluster: &Cluster, waiting: &Depth) -> [(&'static str, &'static str, Family<Labels, Gauge>); 4] {
     let [depth, vcores, executors, pooled] = [(); 4].map(|()| Family::<Labels, Gauge>::default());
     let add = |family: &Family<Labels, Gauge>, labels: &[(&'static str, &str)], value: u64| {
         family
             .get_or_create(&labels.iter().map(|&(name, value)| (name, value.to_owned())).collect())
             .inc_by(value as i64);
     };
-    let waiting = cluster.admission().depth();
     add(&depth, &[("kind", "gang")], waiting.gangs);
     add(&depth, &[("kind", "blocking")], waiting.tasks);
     for (state, count) in Vcores::NAMES.into_iter().zip(Vcores::of_cluster(cluster).0) {

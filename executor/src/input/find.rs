@@ -91,9 +91,9 @@ impl Folders {
 /// All that a pattern names now, which may be nothing. For objects those are URIs.
 pub fn real_paths(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     if is_object_uri(pattern) {
-        let places = gangway_objects::wait(super::objects::list(pattern, false))
+        let uris = gangway_objects::wait(super::objects::list(pattern, false))
             .map_err(|error| format!("{pattern}: {error}"))?;
-        return Ok(places.iter().map(|place| place.to_string().into()).collect());
+        return Ok(uris.into_iter().map(PathBuf::from).collect());
     }
     let paths = if is_uri(pattern) { Vec::new() } else { glob(folder, pattern)? };
     Ok(paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect())

@@ -17,8 +17,8 @@ pub fn from_globs(folders: &Folders, patterns: &[String]) -> Result<Vec<String>,
     let (mut items, mut seen) = (Vec::new(), BTreeSet::new());
     for pattern in patterns {
         if is_object_uri(pattern) {
-            let places = gangway_objects::wait(super::objects::matches(pattern, true))?;
-            items.extend(places.iter().map(ToString::to_string).filter(|uri| seen.insert(uri.clone())));
+            let uris = gangway_objects::wait(super::objects::matches(pattern, true))?;
+            items.extend(uris.into_iter().filter(|uri| seen.insert(uri.clone())));
             continue;
         }
         let (among_artifacts, paths) = folders.matches(pattern, |_| true)?;

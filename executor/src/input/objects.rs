@@ -14,7 +14,8 @@ use crate::output::MANIFEST;
 
 /// Each is pinned to the version that it has now.
 pub async fn find(pattern: &str) -> Result<Vec<Found>, String> {
-    let pins = futures::stream::iter(matches(pattern, false).await?).map(Place::pin).buffered(AT_ONCE);
+    let pin = |uri: String| async move { Place::parse(&uri)?.pin().await };
+    let pins = futures::stream::iter(matches(pattern, false).await?).map(pin).buffered(AT_ONCE);
     let found = |Pinned { place, version }| Found {
         path: place.to_string().into(),
         origin: Origin::Object(place.to_string(), version),
@@ -22,22 +23,22 @@ pub async fn find(pattern: &str) -> Result<Vec<Found>, String> {
     pins.map_ok(found).try_collect().await.map_err(|error| format!("{pattern}: {error}"))
 }
 
-/// At least one, in order of name.
-pub async fn matches(pattern: &str, folders_too: bool) -> Result<Vec<Place>, String> {
-    let places = list(pattern, folders_too).await.map_err(|error| format!("{pattern}: {error}"))?;
-    match places.is_empty() {
+/// At least one URI, in order of name.
+pub async fn matches(pattern: &str, folders_too: bool) -> Result<Vec<String>, String> {
+    let uris = list(pattern, folders_too).await.map_err(|error| format!("{pattern}: {error}"))?;
+    match uris.is_empty() {
         true if pattern.contains('*') => Err(format!("{pattern} matches no object")),
         true => Err(format!("{pattern} matches no object; for a folder's objects, add /*")),
-        false => Ok(places),
+        false => Ok(uris),
     }
 }
 
-pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<Place>> {
+pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<String>> {
     // First as it is written, which needs no right to list the bucket, and suits a name with brackets in it.
     if !pattern.contains('*') && !pattern.ends_with('/') {
         match Place::parse(pattern)?.pin().await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            pinned => return Ok(vec![pinned?.place]),
+            pinned => return Ok(vec![pinned?.place.to_string()]),
         }
     }
     let pattern = if folders_too && pattern.contains('*') { pattern.trim_end_matches('/') } else { pattern };
@@ -66,5 +67,5 @@ pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<Place>> {
             found.insert(uri);
         }
     }
-    found.iter().map(|uri| Place::parse(uri)).collect()
+    Ok(found.into_iter().collect())
 }

@@ -40,13 +40,14 @@ pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
         queued(cluster, work, place, vcores, (now - queued_at).as_secs_f64())
     };
     let blocking = |(place, (work, tasks))| queued(cluster, work, place, tasks, 0.0);
+    let executors: Vec<_> = cluster.executors().map(executor).collect();
     let depth = admission.depth();
     let first_recent = JobId(cluster.last_job().0.saturating_sub(ROWS as u64));
     Overview {
         now: seconds(now),
         threshold: cluster.settings().admission.starvation_threshold.as_secs_f64(),
-        total: Vcores::of_cluster(cluster),
-        executors: cluster.executors().map(executor).collect(),
+        total: executors.iter().map(|&(.., vcores)| vcores).sum(),
+        executors,
         waiting_gangs: depth.gangs,
         waiting_tasks: depth.tasks,
         gangs: admission.waiting_gangs().take(ROWS).enumerate().filter_map(gang).collect(),

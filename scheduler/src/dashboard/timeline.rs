@@ -27,8 +27,14 @@ impl Vcores {
     }
 
     pub fn of_cluster(cluster: &Cluster) -> Vcores {
+        cluster.executors().map(|id| Vcores::of(cluster, id)).sum()
+    }
+}
+
+impl std::iter::Sum for Vcores {
+    fn sum<I: Iterator<Item = Vcores>>(all: I) -> Vcores {
         let add = |sum: Vcores, one: Vcores| Vcores(std::array::from_fn(|state| sum.0[state] + one.0[state]));
-        cluster.executors().map(|id| Vcores::of(cluster, id)).fold(Vcores::default(), add)
+        all.fold(Vcores::default(), add)
     }
 }
 
