@@ -17,9 +17,10 @@ pub async fn when_asked(worker: &Worker, controls: &Controls, grace: Duration) {
         return;
     }
     tracing::info!("leaving the cluster");
-    worker.begin_leaving();
+    let report = worker.outbox.push(Report::Leaving);
+    worker.leaving.cancel();
     // Every launch that was on its way arrives before this answer.
-    _ = timeout(ANSWER, worker.outbox.until_committed(worker.outbox.push(Report::Leaving))).await;
+    _ = timeout(ANSWER, worker.outbox.until_committed(report)).await;
     controls.stop.run_until_cancelled(timeout(grace, worker.until_unneeded())).await;
     worker.stop_all().await;
     worker.outbox.push(Report::Left);

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use gangway_common::protocol::{Hello, Order, Registration, Report};
@@ -47,7 +46,8 @@ pub struct Worker {
     tasks: TaskTracker,
     /// Drops every task where it stands, which makes its keeper kill it.
     killed: CancellationToken,
-    leaving: AtomicBool,
+    /// Cancelled once the report that it is leaving is on its way.
+    pub leaving: CancellationToken,
 }
 
 impl Worker {
@@ -66,7 +66,7 @@ impl Worker {
             jobs: Mutex::default(),
             tasks: TaskTracker::new(),
             killed: CancellationToken::new(),
-            leaving: AtomicBool::new(false),
+            leaving: CancellationToken::new(),
         })
     }
 
@@ -77,7 +77,7 @@ impl Worker {
         attempts.retain(|attempt| !has_ended.contains(&attempt.id));
         attempts.extend(ended);
         let jobs = self.jobs.lock().keys().copied().chain(self.exchange.shelved()).collect();
-        Hello { registration, id, jobs, leaving: self.leaving.load(Ordering::Relaxed), attempts }
+        Hello { registration, id, jobs, leaving: self.leaving.is_cancelled(), attempts }
     }
 
     pub fn obey(self: &Arc<Self>, order: Order) {
@@ -166,10 +166,6 @@ impl Worker {
                 self.outbox.push(Report::Memory(changed));
             }
         }
-    }
-
-    pub fn begin_leaving(&self) {
-        self.leaving.store(true, Ordering::Relaxed);
     }
 
     /// Whether it has ended its tasks for good.

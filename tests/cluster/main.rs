@@ -17,6 +17,7 @@ mod random_dags;
 mod records;
 mod resources;
 mod results;
+mod shutdown;
 mod simulation;
 mod storage;
 mod sweeps;

@@ -3,6 +3,8 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -15,6 +17,7 @@ pub struct Link {
     executor: UnixStream,
     received: Received,
     signals: UnixStream,
+    signalled: Arc<AtomicBool>,
     /// The writing ends of the task's inputs. They must outlive the task if the executor dies.
     pub inputs: Vec<Option<OwnedFd>>,
 }
@@ -23,11 +26,20 @@ impl Link {
     pub fn new() -> io::Result<Link> {
         // Handled, not ignored: a keeper must outlive its task, and tasks would inherit an ignored signal.
         let (signals, wake) = UnixStream::pair()?;
+        let signalled = Arc::default();
+        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&signalled))?;
+        }
         for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
             signal_hook::low_level::pipe::register(signal, wake.try_clone()?)?;
         }
         let executor = io::stdin().as_fd().try_clone_to_owned()?.into();
-        Ok(Link { executor, received: Received::default(), signals, inputs: Vec::new() })
+        Ok(Link { executor, received: Received::default(), signals, signalled, inputs: Vec::new() })
+    }
+
+    /// Whether this process has been told to end, since the last spawn came.
+    pub fn is_signalled(&self) -> bool {
+        self.signalled.load(Ordering::Relaxed)
     }
 
     pub fn send(&mut self, event: &Event, files: &[OwnedFd]) -> io::Result<()> {
@@ -40,11 +52,11 @@ impl Link {
     pub fn receive(&mut self) -> io::Result<(Command, Vec<OwnedFd>)> {
         loop {
             if let Some(command) = self.received.take()? {
-                let has_files = matches!(command, Command::Spawn(_));
-                return Ok((
-                    command,
-                    if has_files { std::mem::take(&mut self.received.files) } else { Vec::new() },
-                ));
+                if !matches!(command, Command::Spawn(_)) {
+                    return Ok((command, Vec::new()));
+                }
+                self.signalled.store(false, Ordering::Relaxed);
+                return Ok((command, std::mem::take(&mut self.received.files)));
             }
             self.received.read_from(&self.executor)?;
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use gangway_common::protocol::Usage;
 use rustix::process::{Pid, getpid};
 
-use super::tree;
+use super::{Handling, tree};
 
 /// The kernel knows each process's own peak. That of several together has to be sampled.
 const SAMPLES: Duration = Duration::from_millis(500);
@@ -16,6 +16,7 @@ const SAMPLES: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Meter {
     pub usage: Usage,
+    pub handling: Handling,
     next_sample: Option<Duration>,
 }
 
@@ -45,9 +46,17 @@ impl Meter {
         if due > now {
             return (false, due - now);
         }
-        self.note_peak(tree::memory_below(getpid()) >> 10);
+        let bytes: u64 = tree::descendants(getpid()).into_iter().map(|pid| self.inspect(pid)).sum();
+        self.note_peak(bytes >> 10);
         self.next_sample = Some(now + SAMPLES);
         (true, SAMPLES)
+    }
+
+    /// Notes how a process handles signals, which shows until it is reaped. Returns the bytes that it holds.
+    pub fn inspect(&mut self, pid: Pid) -> u64 {
+        let Some(process) = tree::status(pid) else { return 0 };
+        self.handling = self.handling.max(Handling::of(&process));
+        tree::memory_of(&process)
     }
 
     fn note_peak(&mut self, kib: u64) {

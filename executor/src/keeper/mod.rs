@@ -5,6 +5,7 @@
 //! reused, so a task costs one spawn, made in parallel with others and off the event loop.
 
 mod cgroup;
+mod handling;
 mod launcher;
 pub(crate) mod lease;
 mod link;
@@ -16,6 +17,7 @@ mod tree;
 mod wire;
 
 pub(crate) use cgroup::Delegated;
+pub(crate) use handling::Handling;
 pub(crate) use pool::{Keeper, Pool};
 pub(crate) use spawn::{DATA_PIPE_BYTES, pipe};
 pub(crate) use tree::memory_below;

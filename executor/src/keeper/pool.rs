@@ -111,6 +111,12 @@ impl Keeper {
         }
     }
 
+    /// For when its task has ended: whether it has been told to end, or has been killed, since that started.
+    pub async fn was_signalled(&mut self) -> bool {
+        self.send(&Command::Check, Vec::new()).await.is_err()
+            || !matches!(self.next_event().await, Ok((Event::Signalled(false), _)))
+    }
+
     /// Ends the task of a keeper that no longer answers.
     pub async fn abandon(self) {
         _ = tokio::task::spawn_blocking(move || tree::kill_session(self.pid)).await;

@@ -22,6 +22,8 @@ const RECHECK: Duration = Duration::from_millis(20);
 
 /// A task that ends this soon has its output read by the keeper, which spares the executor all its pipes.
 const QUICK: Duration = Duration::from_millis(4);
+/// A task that ends this soon is not worth the cost of a look at it.
+const BRIEF: Duration = Duration::from_millis(20);
 
 pub fn run() -> io::Result<()> {
     _ = rustix::thread::set_name(c"gangway-keeper");
@@ -32,7 +34,14 @@ pub fn run() -> io::Result<()> {
     }
     let (mut link, mut spawner) = (Link::new()?, Spawner::new()?);
     loop {
-        let (Command::Spawn(spawn), files) = link.receive()? else { continue };
+        let (spawn, files) = match link.receive()? {
+            (Command::Spawn(spawn), files) => (spawn, files),
+            (Command::Check, _) => {
+                link.send(&Event::Signalled(link.is_signalled()), &[])?;
+                continue;
+            }
+            _ => continue,
+        };
         match Task::supervise(&mut link, &mut spawner, spawn, files) {
             Ok(last) => link.send(&last, &[])?,
             Err(error) => {
@@ -113,14 +122,22 @@ impl Task {
             if !task.frozen && task.end.is_none() {
                 task.ran += now - before;
             }
+            if let Some(leader) = task.leader.filter(|_| task.ran >= BRIEF) {
+                task.meter.inspect(leader);
+            }
             if !task.reap(now)? {
                 break;
+            }
+            // Its result no longer counts, but it has probably had the signal too, and may be saving its state.
+            if link.is_signalled() {
+                task.terminate_at.get_or_insert(now.saturating_add(task.spawn.kill_grace));
             }
             task.obey(command);
         }
         link.inputs.clear();
         let end = if task.is_out_of_memory() { End::OutOfMemory } else { task.end.unwrap_or(End::Stopped) };
-        let exit = Exit { end, ran: task.ran, strays: task.strays, usage: task.meter.usage };
+        let (Meter { usage, handling, .. }, signalled) = (task.meter, link.is_signalled());
+        let exit = Exit { end, ran: task.ran, strays: task.strays, usage, signalled, handling };
         if let Some(streams) = streams {
             if !task.spawn.streams
                 && let Some(written) = read_closed(&streams)?
@@ -141,7 +158,7 @@ impl Task {
             Some(Command::Stop) => self.terminate(End::Stopped),
             Some(Command::Pause) => self.paused = true,
             Some(Command::Resume) => self.paused = false,
-            Some(Command::Spawn(_) | Command::CloseInput(_)) | None => {}
+            Some(Command::Spawn(_) | Command::CloseInput(_) | Command::Check) | None => {}
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use procfs::process::Process;
+use procfs::process::{Process, Status};
 use rustix::process::{Pid, Signal, getpgid, getpid, kill_process, kill_process_group};
 
 pub fn descendants(root: Pid) -> Vec<Pid> {
@@ -56,9 +56,15 @@ pub fn kill_session(keeper: Pid) {
     all.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
 }
 
-/// The bytes that the processes below a keeper hold and that the kernel cannot simply drop.
+pub fn status(pid: Pid) -> Option<Status> {
+    Process::new(pid.as_raw_pid()).ok()?.status().ok()
+}
+
+/// The bytes that a process holds and that the kernel cannot simply drop.
+pub fn memory_of(process: &Status) -> u64 {
+    1024 * (process.rssanon.unwrap_or(0) + process.rssshmem.unwrap_or(0))
+}
+
 pub fn memory_below(keeper: Pid) -> u64 {
-    let statuses =
-        descendants(keeper).into_iter().filter_map(|pid| Process::new(pid.as_raw_pid()).ok()?.status().ok());
-    statuses.map(|status| 1024 * (status.rssanon.unwrap_or(0) + status.rssshmem.unwrap_or(0))).sum()
+    descendants(keeper).into_iter().filter_map(status).map(|process| memory_of(&process)).sum()
 }

@@ -15,7 +15,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Delegated;
+use super::{Delegated, Handling};
 
 #[derive(Serialize, Deserialize)]
 pub enum Command {
@@ -27,6 +27,8 @@ pub enum Command {
     Stop,
     Pause,
     Resume,
+    /// Between tasks: asks for [`Event::Signalled`].
+    Check,
 }
 
 pub const MOST_FILES: usize = 1 + 2 * (1 + limits::NAMED_INPUTS);
@@ -55,6 +57,8 @@ pub enum Event {
     Exit(Exit),
     /// The task has ended at once, and this is its stdout and its stderr.
     Whole(Exit, [Vec<u8>; 2]),
+    /// Whether the keeper has been told to end since its last task started.
+    Signalled(bool),
 }
 
 /// Once no process of the task is left.
@@ -65,6 +69,9 @@ pub struct Exit {
     /// How many processes outlived the command and were ended.
     pub strays: usize,
     pub usage: Usage,
+    /// Whether the keeper was told to end meanwhile.
+    pub signalled: bool,
+    pub handling: Handling,
 }
 
 #[derive(Serialize, Deserialize)]

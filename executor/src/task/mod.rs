@@ -8,6 +8,7 @@ mod program;
 mod provisions;
 mod ranks;
 mod script;
+mod shutdown;
 mod spool;
 mod supervise;
 mod writers;

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use super::feed::variable_for;
 use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
-use super::{Ran, Task, pmi};
+use super::{Ran, Task, pmi, shutdown};
 use crate::exchange::ScratchFile;
 use crate::keeper::{Command, End, Event, Exit, Keeper};
 use crate::shares::{Steering, Wish};
@@ -85,6 +85,7 @@ impl Task {
                         break Ok(exit);
                     }
                     Ok((Event::Exit(exit), _)) => break Ok(exit),
+                    Ok((Event::Signalled(_), _)) => continue,
                     Err(error) => break Err(error),
                 },
                 Ok(()) = steering.changed() => match steering.borrow().wish {
@@ -110,7 +111,7 @@ impl Task {
                 break Err(error);
             }
         };
-        let Exit { end, ran, strays, mut usage } = match exit {
+        let exit = match exit {
             Ok(exit) => exit,
             Err(error) => {
                 keeper.abandon().await;
@@ -118,6 +119,12 @@ impl Task {
             }
         };
         drop((feeding, serving));
+        let mut verdict = this.judge(&exit.end, halt);
+        if let Ok(()) | Err(Outcome::Failed(_)) = verdict {
+            verdict =
+                shutdown::loss(&this.worker, &mut keeper, &exit, verdict.is_err()).await.map_or(verdict, Err);
+        }
+        let Exit { end, ran, strays, mut usage, .. } = exit;
         this.worker.keepers.give_back(keeper);
         if !logging.is_terminated() {
             logging.await;
@@ -127,7 +134,6 @@ impl Task {
         }
 
         usage.exit_code = if let End::Code(code) = end { Some(code as u8) } else { None };
-        let verdict = this.judge(end, halt);
         let finish = async {
             if let Some(written) = whole {
                 let succeeded = this.send_whole(written).await;
@@ -148,7 +154,7 @@ impl Task {
         Ok((outcome, Some((ran, usage))))
     }
 
-    fn judge(&self, end: End, halt: Option<Halt>) -> Result<(), Outcome> {
+    fn judge(&self, end: &End, halt: Option<Halt>) -> Result<(), Outcome> {
         let success = self.stage().success.as_deref().unwrap_or(&[0]);
         let failure = match (end, halt) {
             (End::Stopped, Some(Halt::Unread)) => return Ok(()),
@@ -156,11 +162,11 @@ impl Task {
             // A fault comes before the exit that it may have caused. An order to stop hides no failure.
             (_, Some(Halt::Fault(outcome))) if outcome != Outcome::Stopped => return Err(outcome),
             (End::Stopped, _) => return Err(Outcome::Stopped),
-            (End::Code(code), _) if success.contains(&(code as u8)) => return Ok(()),
-            (End::Code(code), _) => Failure::Exit(code),
-            (End::Signal(signal), _) => Failure::Signal(signal),
+            (&End::Code(code), _) if success.contains(&(code as u8)) => return Ok(()),
+            (&End::Code(code), _) => Failure::Exit(code),
+            (&End::Signal(signal), _) => Failure::Signal(signal),
             (End::TimeLimit, _) => Failure::TimeLimit,
-            (End::NotStarted(cause), _) => Failure::Other(cause),
+            (End::NotStarted(cause), _) => Failure::Other(cause.clone()),
         };
         Err(Outcome::Failed(failure))
     }
