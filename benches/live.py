@@ -128,7 +128,7 @@ def shuffle() -> str:
 
 def edge() -> str:
     def measure(mode: str, gigabytes: int) -> tuple[float, float]:
-        write = {"name": "a", "run": f"yes {'x' * 99} | head -c {gigabytes}000000000"}
+        write = {"name": "a", "run": f"head -c {gigabytes}000000000 <(yes {'x' * 99})"}
         read = {"name": "b", "from": "a", "run": "cat > /dev/null"}
         placed = [
             {**stage, "node_selector": {"kubernetes.io/hostname": f"e{index}"}}

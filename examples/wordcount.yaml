@@ -14,4 +14,4 @@ stages:
     run: sort | uniq -c
   - name: top
     from: counts
-    run: sort -k1,1rn -k2 | head
+    run: sort -k1,1rn -k2 | sed -n 1,10p   # `head` would cut `sort` off, which is a failure

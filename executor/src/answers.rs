@@ -10,7 +10,7 @@ use gangway_common::plan::{Artifact, Each, Plan, STDIN, Source, is_object_uri, i
 use gangway_common::questions::{Answer, Origin, Question};
 use gangway_common::{Digest, JobId, StageId};
 
-use crate::artifacts::{Cache, Cached, Tree};
+use crate::artifacts::{Cache, Cached, PrivateFolder};
 use crate::input::{self, Folders, Found};
 use crate::task::Program;
 use crate::{off_loop, output};
@@ -27,7 +27,7 @@ pub struct Inquiry<'a> {
 /// The files that some patterns name, with what keeps them on disk.
 struct Files {
     found: Vec<Found>,
-    _kept: (Vec<Arc<Cached>>, Option<Tree>),
+    _kept: (Vec<Arc<Cached>>, Option<PrivateFolder>),
 }
 
 impl Inquiry<'_> {
@@ -80,8 +80,9 @@ impl Inquiry<'_> {
     async fn items(&self) -> Result<Vec<String>, String> {
         match self.program.plan[self.stage].each.clone() {
             Some(Each::Glob(patterns)) => {
-                let (folders, _tree) = self.folders().await?;
-                blocking(move || input::from_globs(&folders, &patterns)).await
+                let (folders, tree) = self.folders().await?;
+                let items = blocking(move || input::from_globs(&folders, &patterns)).await;
+                tree.iter().try_for_each(PrivateFolder::check).and(items)
             }
             Some(Each::Lines(file)) => {
                 let Files { found, _kept } = self.files(&[file]).await?;
@@ -92,7 +93,7 @@ impl Inquiry<'_> {
         }
     }
 
-    async fn folders(&self) -> Result<(Arc<Folders>, Option<Tree>), String> {
+    async fn folders(&self) -> Result<(Arc<Folders>, Option<PrivateFolder>), String> {
         let stage = &self.program.plan[self.stage];
         let tree = if self.artifacts.is_empty() {
             None
@@ -120,6 +121,7 @@ impl Inquiry<'_> {
             found.push(Found { origin: Origin::Fetched(source), path: cached.file() });
             kept.push(cached);
         }
+        tree.iter().try_for_each(PrivateFolder::check)?;
         Ok(Files { found, _kept: (kept, tree) })
     }
 }

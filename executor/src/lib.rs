@@ -102,7 +102,10 @@ pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
         }
         Ok(())
     };
-    let result = live.await;
+    let result = tokio::select! {
+        result = live => result,
+        never = work_dir.clone().keep_whole() => match never {},
+    };
     if config.pooled {
         work_dir.remove(&config.access);
     }

@@ -137,8 +137,11 @@ impl Life {
     }
 
     async fn connect(&mut self) -> Result<Connection, Break> {
-        let mut access =
-            Access::load(&self.config.access).map_err(|error| Break::Passing(error.to_string()))?;
+        let mut access = match (Access::load(&self.config.access), &self.registered) {
+            // A pool puts the file in the work folder, where a cleaner can take it.
+            (Err(_), Some((_, last, _))) if !self.config.access.exists() => last.clone(),
+            (loaded, _) => loaded.map_err(|error| Break::Passing(error.to_string()))?,
+        };
         let mut addresses = self.schedulers.lock().clone();
         addresses.extend(access.addresses().map(str::to_owned));
         access.address = Vec::from_iter(addresses).join(",");

@@ -1,22 +1,32 @@
-//! The executor's folder, which one executor at a time can hold.
+//! The executor's folder, which one executor at a time can hold, and from which a host's cleaner may take anything.
 
+use std::convert::Infallible;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use parking_lot::Mutex;
 
 use crate::keeper::Delegated;
-use crate::{Config, artifacts};
+use crate::{Config, artifacts, off_loop};
 
 /// The keepers of an executor that has just died hold its lock until their tasks have gone.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
+const RESTORES: Duration = Duration::from_secs(2);
+const ID: &str = "executor.id";
+const LOCK: &str = "executor.lock";
+
 const LARGEST_DEFAULT_CACHE: u64 = 32 << 30;
 
 pub struct WorkDir {
+    dir: PathBuf,
+    /// The folder itself, locked, until it is removed. That outlasts the lock file, and keeps systemd-tmpfiles out.
+    held: Mutex<Option<File>>,
     /// Identifies the folder to the scheduler.
     pub home: String,
     /// Locked, and shared with keepers. It holds the lease.
@@ -28,6 +38,7 @@ pub struct WorkDir {
     pub cache_size: u64,
     /// For the private folders of tasks with artifacts.
     pub tasks: PathBuf,
+    pub scripts: PathBuf,
     pub cgroup: Option<Delegated>,
 }
 
@@ -35,18 +46,18 @@ impl WorkDir {
     pub async fn open(config: &Config) -> anyhow::Result<WorkDir> {
         let dir = std::path::absolute(&config.work_dir)?;
         let context = || format!("cannot use the work folder {}", dir.display());
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).with_context(context)?;
-        let lock = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(dir.join("executor.lock"));
-        let lock = lock.with_context(context)?;
+        make_folder(&dir).with_context(context)?;
+        let lock = File::options().read(true).write(true).create(true).truncate(false).open(dir.join(LOCK));
+        let (lock, held) = (lock.with_context(context)?, File::open(&dir).with_context(context)?);
         let deadline = tokio::time::Instant::now() + LOCK_WAIT;
         loop {
-            match lock.try_lock() {
-                Ok(()) => return Self::prepare(&dir, lock, config).with_context(context),
+            let locked = match held.try_lock() {
+                // Some network filesystems lock only files.
+                Ok(()) | Err(TryLockError::Error(_)) => lock.try_lock(),
+                taken => taken,
+            };
+            match locked {
+                Ok(()) => return Self::prepare(&dir, held, lock, config).with_context(context),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(context),
                 Err(TryLockError::WouldBlock) if tokio::time::Instant::now() >= deadline => {
                     bail!(
@@ -59,33 +70,67 @@ impl WorkDir {
         }
     }
 
+    /// Runs `create`, which makes something in one of the folders, and again if that folder had been deleted.
+    pub fn make<T>(&self, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match create() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.restore().and_then(|()| create()),
+            made => made,
+        }
+    }
+
+    /// So that after a restart the scheduler still knows the executor by its folder.
+    pub async fn keep_whole(self: Arc<Self>) -> Infallible {
+        loop {
+            tokio::time::sleep(RESTORES).await;
+            let this = self.clone();
+            _ = off_loop(move || this.restore()).await;
+        }
+    }
+
+    fn restore(&self) -> io::Result<()> {
+        let mut held = self.held.lock();
+        let Some(held) = held.as_mut() else { return Ok(()) };
+        if !self.dir.try_exists()? {
+            make_folder(&self.dir)?;
+            *held = File::open(&self.dir)?;
+            _ = held.try_lock();
+        }
+        if !self.dir.join(ID).try_exists()? {
+            fs::write(self.dir.join(ID), &self.home)?;
+        }
+        self.folders().into_iter().try_for_each(make_folder)
+    }
+
+    fn folders(&self) -> [&Path; 4] {
+        [&self.exchange, &self.cache, &self.tasks, &self.scripts]
+    }
+
     /// Takes away only what is the executor's own.
     pub fn remove(&self, access: &Path) {
-        let Some(dir) = self.exchange.parent() else { return };
-        [&self.exchange, &self.cache, &self.tasks, &dir.join("gangway-programs")]
-            .into_iter()
-            .for_each(|folder| _ = artifacts::remove(folder));
+        let (dir, _held) = (&self.dir, self.held.lock().take());
+        let programs = dir.join("gangway-programs");
+        self.folders().into_iter().chain([&*programs]).for_each(|folder| _ = artifacts::remove(folder));
         let own_access = std::path::absolute(access).ok().filter(|path| path.parent() == Some(dir));
-        [dir.join("executor.id"), dir.join("executor.lock")]
+        [dir.join(ID), dir.join(LOCK)]
             .into_iter()
             .chain(own_access)
             .for_each(|file| _ = fs::remove_file(file));
         _ = fs::remove_dir(dir);
     }
 
-    fn prepare(dir: &Path, lock: File, config: &Config) -> io::Result<WorkDir> {
-        let home = dir.join("executor.id");
-        let [exchange, cache, tasks] =
-            ["exchange", "cache", "tasks"].map(|name| dir.join(format!("gangway-{name}")));
+    fn prepare(dir: &Path, held: File, lock: File, config: &Config) -> io::Result<WorkDir> {
+        let home = dir.join(ID);
+        let [exchange, cache, tasks, scripts] =
+            ["exchange", "cache", "tasks", "scripts"].map(|name| dir.join(format!("gangway-{name}")));
         if !home.try_exists()? {
             fs::write(&home, gangway_proto::access::random_id())?;
         }
         // What an earlier executor left here was given up with it.
-        for folder in [&exchange, &cache, &tasks] {
+        for folder in [&exchange, &cache, &tasks, &scripts] {
             if folder.try_exists()? {
                 artifacts::remove(folder)?;
             }
-            fs::DirBuilder::new().mode(0o700).create(folder)?;
+            make_folder(folder)?;
         }
         let free = rustix::fs::statvfs(&exchange).map(|disk| disk.f_bavail * disk.f_frsize)?;
         let cgroup = Delegated::claim().inspect_err(|error| {
@@ -94,6 +139,8 @@ impl WorkDir {
             )
         });
         Ok(WorkDir {
+            dir: dir.into(),
+            held: Mutex::new(Some(held)),
             home: fs::read_to_string(home)?,
             lock,
             exchange,
@@ -101,7 +148,12 @@ impl WorkDir {
             cache,
             cache_size: config.cache_size.unwrap_or(LARGEST_DEFAULT_CACHE.min(free / 4)),
             tasks,
+            scripts,
             cgroup: cgroup.ok(),
         })
     }
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

@@ -37,7 +37,7 @@ fn a_slow_reader_holds_its_writer_back() {
     let cluster = Cluster::new(&[1, 1], &[]);
     let job = cluster.submit(&format!(
         "mode: pipelined\nstages:
-- {{name: write, run: 'for i in $(seq 200); do yes | head -c 1000000; echo >> written; done'}}
+- {{name: write, run: 'for i in $(seq 200); do head -c 1000000 <(yes); echo >> written; done'}}
 - name: read
   from: write
   exclusive: true

@@ -173,7 +173,7 @@ fn a_named_input_streams_and_need_not_be_read_to_its_end() {
 #[test]
 fn a_keyed_record_of_many_megabytes_crosses_executors_whole() {
     let job = r#"stages:
-- {name: a, tasks: 2, records: csv, run: 'printf "k,v\n%s,\"" $GANGWAY_TASK; yes | head -c 20000000; echo \"'}
+- {name: a, tasks: 2, records: csv, run: 'printf "k,v\n%s,\"" $GANGWAY_TASK; head -c 20000000 <(yes); echo \"'}
 - {name: b, from: a, key: k, exclusive: true, run: 'uniq -c | tr -d " "'}"#;
     let cluster = Cluster::new(&[2, 1], &[]);
     for mode in MODES {

@@ -202,7 +202,10 @@ impl<'a> Written<'a> {
             return Err(Fault::at(run, "`run` cannot hold a NUL character"));
         }
         Ok(match &run.value {
-            Words::One(script) => Run::Script(script.clone()),
+            Words::One(script) => {
+                check_first_line(script).map_err(|cause| Fault::at(run, cause))?;
+                Run::Script(script.clone())
+            }
             Words::Many(arguments) => Run::Arguments(arguments.clone()),
         })
     }
@@ -237,6 +240,21 @@ impl<'a> Written<'a> {
     /// The entries of `from`, each with its line.
     pub fn sources(&self) -> Vec<(u64, &'a syntax::Source)> {
         entries(self.get(|stage| &stage.from))
+    }
+}
+
+/// Such a `#!` line could run nowhere, for a reason that cannot be seen in it.
+fn check_first_line(script: &str) -> Result<(), &'static str> {
+    let line = script.split('\n').next().unwrap_or_default();
+    match line.strip_prefix("#!") {
+        Some(rest) if rest.contains('\r') => {
+            Err("the `#!` line of `run` ends in CRLF; give the script LF line ends")
+        }
+        Some(rest) if rest.trim().is_empty() => Err("the `#!` line of `run` names no program"),
+        None if line.starts_with("\u{feff}#!") => {
+            Err("`run` has a byte order mark before its `#!`; take it out")
+        }
+        _ => Ok(()),
     }
 }
 

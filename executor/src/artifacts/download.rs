@@ -94,7 +94,7 @@ impl Downloader {
     async fn save(&self, mut body: Body) -> io::Result<Download> {
         let (work_dir, (chunks, mut received)) = (self.work_dir.clone(), mpsc::channel::<Bytes>(16));
         let write = off_loop(move || {
-            let (tree, mut bytes) = (Tree::new_in(&work_dir.cache)?, 0);
+            let (tree, mut bytes) = (work_dir.make(|| Tree::new_in(&work_dir.cache))?, 0);
             let mut file = Hashing::new(
                 File::options().write(true).create_new(true).mode(0o755).open(tree.root().join(FILE))?,
             );

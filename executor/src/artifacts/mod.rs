@@ -1,12 +1,14 @@
 //! Artifacts: fetched once into a bounded cache, and copied from there for each task.
 
+mod cached;
 mod download;
+mod private;
 mod tree;
 mod unpack;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use gangway_common::Digest;
@@ -15,12 +17,18 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
 
+pub use cached::Cached;
 pub use download::Downloader;
-pub use tree::{Tree, remove};
+pub use private::PrivateFolder;
+pub use tree::remove;
 
 use self::download::Download;
+use self::tree::Tree;
 use crate::off_loop;
 use crate::work_dir::WorkDir;
+
+/// How often an artifact is fetched or copied, when files keep vanishing under it.
+const TRIES: u32 = 3;
 
 /// A digest, and whether the file is unpacked.
 type Key = (Digest, bool);
@@ -31,48 +39,67 @@ pub struct Cache {
     work_dir: Arc<WorkDir>,
     /// Each with when it was last wanted.
     slots: Mutex<FxHashMap<Key, (Slot, Instant)>>,
-}
-
-/// It stays on disk for as long as this is held.
-pub struct Cached {
-    tree: Tree,
-    bytes: u64,
-}
-
-impl Cached {
-    /// Of one that is not unpacked.
-    pub fn file(&self) -> PathBuf {
-        self.tree.root().join(download::FILE)
-    }
+    /// Whether files have been deleted under a running task.
+    has_cleaner: Arc<AtomicBool>,
 }
 
 impl Cache {
     pub fn new(work_dir: Arc<WorkDir>) -> Cache {
-        Cache { downloader: Downloader::new(work_dir.clone()), work_dir, slots: Mutex::default() }
+        let (slots, has_cleaner) = Default::default();
+        Cache { downloader: Downloader::new(work_dir.clone()), work_dir, slots, has_cleaner }
+    }
+
+    /// What it gives has just been checked.
+    pub async fn get(&self, source: &Source, unpack: bool) -> Result<(Digest, Arc<Cached>), String> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let damage = match self.get_unchecked(source, unpack).await {
+                Ok((digest, cached)) => match self.check((digest, unpack), cached.clone()).await {
+                    Ok(()) => return Ok((digest, cached)),
+                    Err(damage) => damage,
+                },
+                Err(error) => match error.downcast::<Vanished>() {
+                    Ok(vanished) => io::Error::other(vanished),
+                    Err(error) => return Err(format!("cannot fetch {source}: {error}")),
+                },
+            };
+            if tries == TRIES {
+                return Err(format!("cannot keep {source} in the executor's cache: {damage}"));
+            }
+            tracing::warn!("fetching {source} again, since in the cache {damage}");
+        }
     }
 
     /// Only a digest can find a file in the cache, so what a URI holds now is never mistaken for what it held.
-    pub async fn get(&self, source: &Source, unpack: bool) -> Result<(Digest, Arc<Cached>), String> {
-        let get = async {
-            let (digest, fresh) = match source.digest() {
-                Some(digest) => (digest, None),
-                None => {
-                    self.downloader.fetch(source).await.map(|download| (download.digest, Some(download)))?
-                }
-            };
-            let slot = self.slot((digest, unpack));
-            let fill = || async move {
-                let download = match fresh {
-                    Some(download) => download,
-                    None => self.downloader.fetch(source).await?,
-                };
-                self.keep(download, unpack).await.map(Arc::new)
-            };
-            let cached = slot.get_or_try_init(fill).await?.clone();
-            self.evict();
-            io::Result::Ok((digest, cached))
+    async fn get_unchecked(&self, source: &Source, unpack: bool) -> io::Result<(Digest, Arc<Cached>)> {
+        let (digest, fresh) = match source.digest() {
+            Some(digest) => (digest, None),
+            None => self.downloader.fetch(source).await.map(|download| (download.digest, Some(download)))?,
         };
-        get.await.map_err(|error| format!("cannot fetch {source}: {error}"))
+        let slot = self.slot((digest, unpack));
+        let fill = || async move {
+            let download = match fresh {
+                Some(download) => download,
+                None => self.downloader.fetch(source).await?,
+            };
+            self.keep(download, unpack).await.map(Arc::new)
+        };
+        let cached = slot.get_or_try_init(fill).await?.clone();
+        self.evict();
+        Ok((digest, cached))
+    }
+
+    /// Drops it from the cache if it is damaged, unless another task has already replaced it.
+    async fn check(&self, key: Key, cached: Arc<Cached>) -> io::Result<()> {
+        let checked = cached.clone();
+        off_loop(move || checked.check()).await.inspect_err(|_| {
+            let mut slots = self.slots.lock();
+            if slots.get(&key).and_then(|(slot, _)| slot.get()).is_some_and(|kept| Arc::ptr_eq(kept, &cached))
+            {
+                slots.remove(&key);
+            }
+        })
     }
 
     fn slot(&self, key: Key) -> Slot {
@@ -83,17 +110,24 @@ impl Cache {
     }
 
     async fn keep(&self, Download { tree, bytes, .. }: Download, unpack: bool) -> io::Result<Cached> {
-        let archive = Cached { tree, bytes };
-        if !unpack {
-            return Ok(archive);
-        }
         let work_dir = self.work_dir.clone();
-        off_loop(move || {
-            let tree = Tree::new_in(&work_dir.cache)?;
-            let bytes = unpack::unpack(&archive.file(), &tree, work_dir.cache_size)?;
-            Ok(Cached { tree, bytes })
+        let keep = move || {
+            let (cached, written) = if unpack {
+                let unpacked = work_dir.make(|| Tree::new_in(&work_dir.cache))?;
+                let (bytes, files) =
+                    unpack::unpack(&tree.root().join(download::FILE), &unpacked, work_dir.cache_size)?;
+                (Cached::list(unpacked, bytes)?, files)
+            } else {
+                (Cached::list(tree, bytes)?, vec![download::FILE.into()])
+            };
+            // Unpacked files are as old as the archive says, so a cleaner can take one before it is listed.
+            written.iter().try_for_each(|file| cached.root().join(file).symlink_metadata().map(drop))?;
+            Ok(cached)
+        };
+        off_loop(keep).await.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::other(Vanished),
+            _ => error,
         })
-        .await
     }
 
     /// Drops what was wanted longest ago, of what is not in use, until the rest fits.
@@ -115,21 +149,24 @@ impl Cache {
     }
 
     /// A private folder with copies of the artifacts, which the caller may do anything to.
-    pub async fn assemble(&self, artifacts: Vec<Artifact>) -> Result<Tree, String> {
-        let mut all = Vec::new();
-        for artifact in artifacts {
-            all.push((self.get(&artifact.source, artifact.unpack).await?.1, artifact));
-        }
-        let work_dir = self.work_dir.clone();
-        let copy = move || {
-            let tree = Tree::new_in(&work_dir.tasks)?;
-            for (cached, Artifact { source, path, unpack }) in all {
-                let from = if unpack { cached.tree.root().into() } else { cached.file() };
-                let copied = tree.copy(&from, path.as_ref());
-                copied.map_err(|error| io::Error::other(format!("cannot put {source} in place: {error}")))?;
+    pub async fn assemble(&self, artifacts: Vec<Artifact>) -> Result<PrivateFolder, String> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let mut all = Vec::new();
+            for artifact in &artifacts {
+                all.push((self.get(&artifact.source, artifact.unpack).await?.1, artifact.clone()));
             }
-            Ok(tree)
-        };
-        off_loop(copy).await.map_err(|error| error.to_string())
+            let (work_dir, has_cleaner) = (self.work_dir.clone(), self.has_cleaner.clone());
+            match off_loop(move || PrivateFolder::fill(&work_dir, &all, has_cleaner)).await {
+                // A cleaner came between the check and the copy.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && tries < TRIES => {}
+                filled => return filled.map_err(|error| error.to_string()),
+            }
+        }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("a file was deleted as soon as it was written")]
+struct Vanished;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -62,29 +62,6 @@ impl Tree {
         let bytes = io::copy(&mut content, &mut file)?;
         modified.map(|time| file.set_modified(time)).transpose()?;
         Ok(bytes)
-    }
-
-    /// Copies a file, or a folder's contents. On filesystems that can share blocks this copies no data.
-    pub fn copy(&self, from: &Path, inner: &Path) -> io::Result<()> {
-        for entry in WalkDir::new(from) {
-            let entry = entry?;
-            let to: PathBuf =
-                inner.iter().chain(entry.path().strip_prefix(from).map_err(io::Error::other)?).collect();
-            let metadata = entry.metadata()?;
-            if metadata.is_dir() {
-                self.folder(&to)?;
-            } else if metadata.is_symlink() {
-                symlink(fs::read_link(entry.path())?, self.place(&to)?)?;
-            } else {
-                self.file(
-                    &to,
-                    metadata.permissions().mode(),
-                    metadata.modified().ok(),
-                    File::open(entry.path())?,
-                )?;
-            }
-        }
-        Ok(())
     }
 }
 

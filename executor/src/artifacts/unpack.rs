@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
@@ -19,11 +19,18 @@ const ENTRY_BYTES: u64 = 512;
 const MOST_GROWTH: u64 = 200;
 const ANY_RATIO_BYTES: u64 = 1 << 30;
 
-/// Returns how many bytes it has written.
-pub fn unpack(archive: &Path, tree: &Tree, cache_size: u64) -> io::Result<u64> {
+const BLOCK_BYTES: usize = 512;
+/// Kinds of entry that only GNU tar writes: a volume's label, a folder of an incremental archive, and the rest of a file.
+const LABEL: u8 = b'V';
+const LISTED_FOLDER: u8 = b'D';
+const CONTINUED: u8 = b'M';
+
+/// Returns how many bytes it has written, and the files and links.
+pub fn unpack(archive: &Path, tree: &Tree, cache_size: u64) -> io::Result<(u64, Vec<PathBuf>)> {
     let file = File::open(archive)?;
     let most = cache_size.min(ANY_RATIO_BYTES.max(file.metadata()?.len().saturating_mul(MOST_GROWTH)));
-    let (head, mut unpacker) = (compression::head(&file)?, Unpacker { tree, most, bytes: 0, entries: 0 });
+    let (head, mut unpacker) =
+        (compression::head(&file)?, Unpacker { tree, most, bytes: 0, entries: 0, files: Vec::new() });
     (&file).rewind()?;
     let unpacked = if compression::is_zip(&head) {
         unpacker.zip(file)
@@ -35,7 +42,7 @@ pub fn unpack(archive: &Path, tree: &Tree, cache_size: u64) -> io::Result<u64> {
         0 => "it is not a tar or zip archive, or is damaged".to_owned(),
         _ => format!("cannot unpack it: {:.300}", error.to_string().replace(char::is_control, " ")),
     });
-    unpacked.map(|()| unpacker.bytes).map_err(io::Error::other)
+    unpacked.map(|()| (unpacker.bytes, unpacker.files)).map_err(io::Error::other)
 }
 
 struct Unpacker<'a> {
@@ -43,6 +50,7 @@ struct Unpacker<'a> {
     most: u64,
     bytes: u64,
     entries: u64,
+    files: Vec<PathBuf>,
 }
 
 impl Unpacker<'_> {
@@ -61,13 +69,27 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    fn tar(&mut self, reader: impl Read) -> io::Result<()> {
+    fn tar(&mut self, mut reader: impl Read) -> io::Result<()> {
+        // The label that `tar -V` puts first has no size, for which the tar reader would refuse it.
+        let mut first = compression::head(&mut reader)?;
+        if first.len() == BLOCK_BYTES && tar::Header::from_byte_slice(&first).entry_type().as_byte() == LABEL
+        {
+            first.clear();
+        }
+        let reader = first.chain(reader);
         // The limit also bounds long names, which the tar reader keeps in memory.
         let mut archive = tar::Archive::new(reader.take(self.most.saturating_mul(2)));
         for entry in archive.entries()? {
             let mut entry = entry?;
             self.admit(entry.size())?;
             let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+            let kind = match kind.as_byte() {
+                LISTED_FOLDER => EntryType::Directory,
+                CONTINUED => return Err(io::Error::other("it is one of several volumes")),
+                // The oldest archives mark a folder only by its slash.
+                _ if kind.is_file() && entry.path_bytes().ends_with(b"/") => EntryType::Directory,
+                _ => kind,
+            };
             let target = entry.link_name()?.unwrap_or_default().into_owned();
             let is_sparse = |field: tar::PaxExtension| field.key_bytes().starts_with(b"GNU.sparse.");
             if entry.pax_extensions()?.is_some_and(|fields| fields.flatten().any(is_sparse)) {
@@ -100,8 +122,9 @@ impl Unpacker<'_> {
                         return Err(io::Error::other("it is cut off"));
                     }
                 }
-                _ => {}
+                _ => continue,
             }
+            self.files.extend((!kind.is_dir()).then_some(path));
         }
         // The second block of the end marker is left, and then a compressed stream's checksum.
         match io::copy(&mut archive.into_inner(), &mut io::sink())? {
@@ -135,6 +158,7 @@ impl Unpacker<'_> {
             {
                 return Err(io::Error::other(format!("{name:?} is not of the size that the archive states")));
             }
+            self.files.extend((!name.ends_with('/')).then(|| path.into()));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The command line and environment of a task.
 
+use std::io;
 use std::sync::{Arc, OnceLock};
 
 use gangway_common::plan::{Plan, Run, Source};
@@ -8,8 +9,11 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
 
-use super::{Task, script};
+use super::Task;
+use super::script::ScriptFile;
 use crate::keeper::Spawn;
+use crate::off_loop;
+use crate::work_dir::WorkDir;
 
 /// Libraries take every core of the machine unless one of these tells them otherwise.
 const THREAD_COUNTS: [&str; 9] = [
@@ -24,10 +28,10 @@ const THREAD_COUNTS: [&str; 9] = [
     "GOMAXPROCS",
 ];
 
-/// A job's plan, with each stage's command line worked out when it is first needed.
+/// A job's plan, with each stage's script written when it is first needed.
 pub struct Program {
     pub plan: Arc<Plan>,
-    arguments: Vec<OnceLock<Vec<String>>>,
+    scripts: Vec<OnceLock<ScriptFile>>,
     /// For each stage with `output`, what marks the folder as this job's.
     pub claims: Vec<OnceLock<Arc<str>>>,
     /// What each URI has been found to hold.
@@ -38,7 +42,7 @@ impl Program {
     pub fn new(plan: Arc<Plan>) -> Program {
         Program {
             claims: vec![OnceLock::new(); plan.stages.len()],
-            arguments: vec![OnceLock::new(); plan.stages.len()],
+            scripts: plan.stages.iter().map(|_| OnceLock::new()).collect(),
             plan,
             pins: Mutex::default(),
         }
@@ -52,15 +56,35 @@ impl Program {
         self.pins.lock().entry(source.clone()).or_default().clone()
     }
 
-    fn arguments(&self, stage: StageId) -> &[String] {
-        self.arguments[stage.index()].get_or_init(|| match &self.plan[stage].run {
-            Run::Arguments(arguments) => arguments.clone(),
-            Run::Script(text) => script::command_line(text, &self.plan[stage].name),
-        })
+    fn script(&self, stage: StageId, work_dir: &WorkDir) -> &ScriptFile {
+        self.scripts[stage.index()].get_or_init(|| ScriptFile::new(work_dir, &self.plan[stage].name))
     }
 }
 
 impl Task {
+    /// For just before the task starts, so that a cleaner has no time to take the file.
+    pub(super) async fn write_script(&self) -> io::Result<()> {
+        if let Run::Arguments(_) = self.stage().run {
+            return Ok(());
+        }
+        let (program, work_dir, stage) =
+            (self.program.clone(), self.worker.work_dir.clone(), self.id.task.stage);
+        let write = move || match &program.plan[stage].run {
+            Run::Script(text) => program.script(stage, &work_dir).keep(text, &work_dir),
+            Run::Arguments(_) => Ok(()),
+        };
+        off_loop(write).await.map_err(|error| io::Error::other(format!("cannot write its script: {error}")))
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        match &self.stage().run {
+            Run::Arguments(arguments) => arguments.clone(),
+            Run::Script(text) => {
+                self.program.script(self.id.task.stage, &self.worker.work_dir).command_line(text)
+            }
+        }
+    }
+
     pub(super) fn workdir(&self) -> String {
         let private = self.provisions.folder.as_ref().map(|folder| {
             folder.root().join(&self.stage().subfolder).components().collect::<std::path::PathBuf>()
@@ -94,7 +118,7 @@ impl Task {
         let given = stage.env.clone().into_iter().chain(self.provisions.secrets.iter().cloned());
         let memory = Some(stage.resources.memory).filter(|&bytes| bytes > 0);
         Spawn {
-            arguments: self.program.arguments(task.stage).to_vec(),
+            arguments: self.arguments(),
             env: defaults.into_iter().map(owned).chain(given).chain(own.into_iter().map(owned)).collect(),
             workdir,
             inputs: Vec::new(),

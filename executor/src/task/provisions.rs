@@ -3,13 +3,13 @@
 use gangway_common::GPU;
 
 use super::Task;
-use crate::artifacts::Tree;
+use crate::artifacts::PrivateFolder;
 use crate::gpus::{self, Gpu};
 use crate::secrets;
 
 #[derive(Default)]
 pub struct Provisions {
-    pub folder: Option<Tree>,
+    pub folder: Option<PrivateFolder>,
     pub secrets: Vec<(String, String)>,
     pub visible_gpus: String,
     gpus: Vec<Gpu>,
@@ -54,6 +54,6 @@ impl Task {
             }
             self.provisions.folder = Some(folder);
         }
-        Ok(())
+        self.write_script().await.map_err(|error| error.to_string())
     }
 }
