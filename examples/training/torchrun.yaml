@@ -6,6 +6,5 @@ stages:
     tasks: 2
     tasks_per_executor: 1
     vcores: 2
-    env: {OMP_NUM_THREADS: 1}
     artifacts: [code]
     run: torchrun --nproc-per-node "$GANGWAY_VCORES" code/train.py

@@ -1,33 +1,10 @@
 //! This executor's GPUs, and which task has which.
 
 use std::collections::BTreeSet;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use gangway_common::VISIBLE_GPUS;
-use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-/// The ids of the GPUs to offer: those that this process may see, or `wanted` of them.
-pub fn machine_gpus(wanted: Option<u32>) -> Result<Vec<String>, String> {
-    let Ok(visible) = std::env::var(VISIBLE_GPUS) else {
-        return Ok((0..wanted.unwrap_or_else(installed)).map(|id| id.to_string()).collect());
-    };
-    // As CUDA reads it: the list ends at the first entry that names no device.
-    let names_one = |id: &&str| id.parse::<u32>().is_ok() || id.starts_with("GPU-") || id.starts_with("MIG-");
-    let ids: Vec<_> =
-        visible.split(',').map(str::trim).take_while(names_one).unique().map(str::to_owned).collect();
-    let wanted = wanted.map_or(ids.len(), |wanted| wanted as usize);
-    let too_few = || format!("{wanted} GPUs are to be offered, but {VISIBLE_GPUS} lists {}", ids.len());
-    ids.get(..wanted).map(<[String]>::to_vec).ok_or_else(too_few)
-}
-
-fn installed() -> u32 {
-    let listed = Command::new("nvidia-smi").arg("--list-gpus").stdin(Stdio::null()).output();
-    let text = listed.map(|listed| String::from_utf8_lossy(&listed.stdout).into_owned()).unwrap_or_default();
-    text.lines().filter(|line| line.starts_with("GPU ")).count() as u32
-}
 
 pub struct Gpus {
     ids: Vec<String>,
@@ -63,9 +40,14 @@ impl Gpus {
     }
 }
 
-/// The value for [`VISIBLE_GPUS`].
+/// The value for `CUDA_VISIBLE_DEVICES`.
 pub fn list(gpus: &[Gpu]) -> String {
     gpus.iter().map(|gpu| gpu.all.ids[gpu.position].as_str()).collect::<Vec<_>>().join(",")
+}
+
+/// A process can use only the first MIG slice of a list, so ranks must not share a list that has one.
+pub fn can_share_a_list(gpus: &[Gpu]) -> bool {
+    !gpus.iter().any(|gpu| gpu.all.ids[gpu.position].starts_with(crate::nvidia::SLICE))
 }
 
 impl Drop for Gpu {

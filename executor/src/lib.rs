@@ -11,6 +11,7 @@ mod input;
 mod job;
 pub mod keeper;
 mod leave;
+mod nvidia;
 mod outbox;
 mod output;
 mod records;
@@ -18,6 +19,7 @@ mod secrets;
 mod session;
 mod shares;
 mod task;
+mod threads;
 mod work_dir;
 mod worker;
 
@@ -34,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use capacity::{machine_memory, machine_vcores};
-pub use gpus::machine_gpus;
+pub use nvidia::machine_gpus;
 
 use self::session::{Ended, Life};
 use self::work_dir::WorkDir;

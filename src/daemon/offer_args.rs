@@ -17,6 +17,9 @@ pub struct OfferArgs {
     /// A named resource to offer; may be repeated [default: gpu, with those that are found]
     #[arg(long, value_name = "NAME=N", value_parser = parse_resource)]
     pub resource: Vec<(String, u32)>,
+    /// Set by a `local` pool, whose executors share out one host's GPUs
+    #[arg(long, value_name = "N", default_value_t = 0, hide = true)]
+    skip_gpus: u32,
     /// A label for `node_selector` and `affinity`; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
@@ -41,7 +44,8 @@ impl OfferArgs {
             named: self.resource.iter().cloned().collect(),
         };
         ensure!(capacity.of(GPU) <= limits::VCORES, "an executor may offer at most {} GPUs", limits::VCORES);
-        let gpus = machine_gpus(capacity.named.get(GPU).copied()).map_err(anyhow::Error::msg)?;
+        let gpus =
+            machine_gpus(capacity.named.get(GPU).copied(), self.skip_gpus).map_err(anyhow::Error::msg)?;
         capacity.named.insert(GPU.into(), gpus.len() as u32);
         capacity.named.retain(|_, units| *units > 0);
         Ok((capacity, gpus))

@@ -10,6 +10,7 @@ mod exchange;
 mod failures;
 mod handover;
 mod harness;
+mod offers;
 mod placement;
 mod pools;
 mod processes;

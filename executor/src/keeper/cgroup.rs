@@ -1,4 +1,4 @@
-//! Limits a task's memory, where the executor has a cgroup that it may divide.
+//! The executor's memory cgroup: what it allows, and limits for tasks where the executor may divide it.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,9 +16,16 @@ pub struct Delegated {
     unified: bool,
 }
 
-impl Delegated {
-    /// Call it before any child process is started.
-    pub fn claim() -> io::Result<Delegated> {
+/// The memory cgroup that this process is in.
+struct Own {
+    /// Where its hierarchy is mounted.
+    top: PathBuf,
+    folder: PathBuf,
+    unified: bool,
+}
+
+impl Own {
+    fn find() -> io::Result<Own> {
         let me = Process::myself().map_err(io::Error::other)?;
         let (groups, mounts) =
             (me.cgroups().map_err(io::Error::other)?.0, me.mountinfo().map_err(io::Error::other)?);
@@ -33,9 +40,37 @@ impl Delegated {
             }
         });
         let locate = |mount: &procfs::process::MountInfo| {
-            Some(mount.mount_point.join(Path::new(&group?.pathname).strip_prefix(&mount.root).ok()?))
+            let folder = mount.mount_point.join(Path::new(&group?.pathname).strip_prefix(&mount.root).ok()?);
+            Some(Own { top: mount.mount_point.clone(), folder, unified })
         };
-        let folder = mounts.find_map(locate).ok_or_else(|| io::Error::other("it is in no memory cgroup"))?;
+        mounts.find_map(locate).ok_or_else(|| io::Error::other("it is in no memory cgroup"))
+    }
+
+    fn least_limit(&self) -> Option<u64> {
+        let read = |folder: &Path, file: &str| fs::read_to_string(folder.join(file)).unwrap_or_default();
+        if !self.unified {
+            // The kernel has worked it out, with the cgroups that a container cannot see.
+            let statistics = read(&self.folder, "memory.stat");
+            return statistics
+                .lines()
+                .find_map(|line| line.strip_prefix("hierarchical_memory_limit ")?.parse().ok());
+        }
+        // Past `memory.high`, processes are slowed almost to a halt.
+        let folders = self.folder.ancestors().take_while(|folder| folder.starts_with(&self.top));
+        let limits = folders.flat_map(|folder| ["memory.max", "memory.high"].map(|file| read(folder, file)));
+        limits.filter_map(|limit| limit.trim().parse().ok()).min()
+    }
+}
+
+/// The least that any cgroup above this process allows.
+pub fn memory_limit() -> Option<u64> {
+    Own::find().ok()?.least_limit()
+}
+
+impl Delegated {
+    /// Call it before any child process is started.
+    pub fn claim() -> io::Result<Delegated> {
+        let Own { folder, unified, .. } = Own::find()?;
         let delegated = Delegated { folder, unified };
         if unified {
             delegated.step_aside()?;
@@ -102,5 +137,27 @@ impl Limit {
 impl Drop for Limit {
     fn drop(&mut self) {
         _ = fs::remove_dir(&self.folder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_version_2_limit_counts_wherever_it_is_set() {
+        let top = tempfile::tempdir().unwrap();
+        let own = Own { top: top.path().into(), folder: top.path().join("job/step/task"), unified: true };
+        fs::create_dir_all(&own.folder).unwrap();
+        for (file, limit, least) in [
+            ("job/step/task/memory.max", "max\n", None),
+            ("job/step/memory.max", "9000\n", Some(9000)),
+            ("job/memory.max", "7000\n", Some(7000)),
+            ("memory.max", "8000\n", Some(7000)),
+            ("job/step/memory.high", "5000\n", Some(5000)),
+        ] {
+            fs::write(top.path().join(file), limit).unwrap();
+            assert_eq!(own.least_limit(), least, "{file}");
+        }
     }
 }

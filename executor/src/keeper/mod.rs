@@ -16,7 +16,7 @@ mod spawn;
 mod tree;
 mod wire;
 
-pub(crate) use cgroup::Delegated;
+pub(crate) use cgroup::{Delegated, memory_limit};
 pub(crate) use handling::Handling;
 pub(crate) use pool::{Keeper, Pool};
 pub(crate) use spawn::{DATA_PIPE_BYTES, pipe};

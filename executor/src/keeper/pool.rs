@@ -74,6 +74,10 @@ impl Keeper {
         {
             command.env_remove(name);
         }
+        // A pool's script leaves only these of Slurm's variables, and only for the executor's sake.
+        if std::env::var_os("SLURM_JOB_ID").is_none() {
+            crate::capacity::SLURM_ALLOCATION.iter().for_each(|name| _ = command.env_remove(name));
+        }
         let process = command
             .arg0(PROGRAM)
             .args(OPEN_FILES.get().copied().flatten().map(|limit| limit.to_string()))

@@ -15,19 +15,6 @@ use crate::keeper::Spawn;
 use crate::off_loop;
 use crate::work_dir::WorkDir;
 
-/// Libraries take every core of the machine unless one of these tells them otherwise.
-const THREAD_COUNTS: [&str; 9] = [
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "JULIA_NUM_THREADS",
-    "GOMAXPROCS",
-];
-
 /// A job's plan, with each stage's script written when it is first needed.
 pub struct Program {
     pub plan: Arc<Plan>,
@@ -95,7 +82,7 @@ impl Task {
     pub(super) fn spawn(&self, ports: &[(StageId, u16)]) -> Spawn {
         let (stage, task, workdir) = (self.stage(), self.id.task, self.workdir());
         // A stage's `env` replaces these, and cannot replace `own`.
-        let mut defaults = Vec::from(THREAD_COUNTS.map(|name| (name, stage.resources.vcores.to_string())));
+        let mut defaults = Vec::from(crate::threads::variables(stage));
         defaults.push((gangway_common::VISIBLE_GPUS, self.provisions.visible_gpus.clone()));
         let mut own = vec![
             ("GANGWAY_JOB", self.id.job.to_string()),

@@ -25,10 +25,12 @@ pub async fn provide(tasks: &mut [Task]) {
     };
     let shares_a_list = |one: &Task, next: &Task| one.id.task.stage == next.id.task.stage && one.stage().gang;
     for group in tasks.chunk_by_mut(shares_a_list) {
-        let visible = gpus::list(&taken[..group.iter().map(needs).sum::<u32>() as usize]);
+        let all = &taken[..group.iter().map(needs).sum::<u32>() as usize];
+        let shared = gpus::can_share_a_list(all).then(|| gpus::list(all));
         for task in group {
             task.provisions.gpus = taken.drain(..needs(task) as usize).collect();
-            task.provisions.visible_gpus = visible.clone();
+            task.provisions.visible_gpus =
+                shared.clone().unwrap_or_else(|| gpus::list(&task.provisions.gpus));
         }
     }
     for task in tasks {
