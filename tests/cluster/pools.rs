@@ -1,6 +1,7 @@
 use serde_json::Value;
 
-use crate::harness::{Cluster, Ran, gate, process_state, sorted, until};
+use crate::harness::{Cluster, Process, Ran, gate, process_state, sorted, until};
+use crate::offers::{NVIDIA_SMI, path, stand_in};
 
 /// Its executors are given back before it goes, since they would outlive their scheduler.
 struct Pooled(Cluster);
@@ -11,6 +12,18 @@ impl Pooled {
         cluster.write("pools.toml", format!("\u{feff}[[pool]]\r\nname = 'p'\r\nbacklog_timeout = '100ms'\r\nidle_timeout = '500ms'\r\n{fields}"));
         cluster.scheduler_flags = vec!["--config=pools.toml".into()];
         cluster.start_scheduler();
+        Pooled(cluster)
+    }
+
+    /// With stand-ins for some programs.
+    fn among(programs: &[(&str, &str)], fields: &str) -> Pooled {
+        let mut cluster = Cluster::none();
+        programs.iter().for_each(|(program, script)| stand_in(&cluster, program, script));
+        cluster.write("pools.toml", format!("[[pool]]\nname = 'p'\nbacklog_timeout = '100ms'\n{fields}"));
+        let mut command = cluster.scheduler_command();
+        command.arg("--config=pools.toml").env("PATH", path(&cluster));
+        cluster.scheduler = Some(Process::start(command.stderr(cluster.log("scheduler"))));
+        until("the scheduler answers", || cluster.gangway(&["executors"]).code == Some(0));
         Pooled(cluster)
     }
 
@@ -178,6 +191,43 @@ fn local_executors_have_gpus_of_their_own_and_can_be_drained() {
 }
 
 #[test]
+fn local_executors_share_out_the_slices_of_one_gpu() {
+    let fields = "provider = 'local'\nmax_executors = 3\nresources = {gpu = 1}";
+    let pooled = Pooled::among(&[("nvidia-smi", NVIDIA_SMI)], fields);
+    let seen = pooled.0.run_script("-n 3 --gang --gpus 1", "echo $CUDA_VISIBLE_DEVICES").ok();
+    assert_eq!(sorted(&seen), ["MIG-s0", "MIG-s1", "MIG-s2"]);
+}
+
+#[test]
+fn local_executors_keep_their_tasks_when_the_credentials_are_replaced() {
+    let mut pooled = Pooled::new("provider = 'local'\nmax_executors = 1");
+    let job = pooled.0.submit_script("--rerun false", &format!("echo >> runs; {}", gate("go")));
+    pooled.0.until_lines("runs", 1);
+    pooled.0.scheduler = None;
+    for file in ["state/executor.access", "state/ca.key"] {
+        std::fs::remove_file(pooled.0.path(file)).unwrap();
+    }
+    pooled.0.start_scheduler();
+    pooled.0.write("go", "");
+    pooled.0.wait(&job);
+}
+
+#[test]
+fn a_job_that_waits_in_a_hidden_slurm_partition_is_kept_and_asked_after_less_and_less() {
+    let sbatch = r#"for word; do case $word in --job-name=*) echo "${word#*=}" >> jobs ;; esac; done"#;
+    let squeue = r#"date +%s >> asked
+        case "$*" in *--all*) [ ! -e jobs ] || sed 's/$/|7|REQUEUE_HOLD|Priority/' jobs ;; esac"#;
+    let programs = [("sbatch", sbatch), ("squeue", squeue), ("scancel", "echo >> cancelled")];
+    let pooled = Pooled::among(&programs, "provider = 'slurm'\nmax_executors = 1\ntime_limit = '1h'");
+    let job = pooled.0.submit_script("", "true");
+    pooled.0.until_lines("asked", 3);
+    assert_eq!((pooled.0.lines("jobs").len(), pooled.0.lines("cancelled").len()), (1, 0));
+    assert!(pooled.0.gangway(&["why", &job]).ok().contains("Slurm job 7 is requeue_hold: Priority"));
+    let asked: Vec<u64> = pooled.0.lines("asked").iter().map(|time| time.parse().unwrap()).collect();
+    assert!(asked[1] - asked[0] >= 2 && asked[2] - asked[1] >= 5, "{asked:?}");
+}
+
+#[test]
 fn a_launch_that_never_reports_is_ended_and_made_again() {
     let pooled = Pooled::new(
         "provider = 'command'\nmax_executors = 1\nlaunch_timeout = '300ms'\nstart = 'echo $$ >> launches; exec sleep 1000'",
@@ -208,6 +258,10 @@ fn a_bad_config_file_is_refused_with_its_cause() {
             "needs `executor_sha256`",
         ),
         ("provider = 'slurm'\nmax_executors = 1", "it needs `time_limit`"),
+        (
+            "provider = 'slurm'\nmax_executors = 1\ntime_limit = '1h'\nsbatch_args = ['--array=1-9']",
+            "may not have --array=1-9",
+        ),
         (
             "provider = 'kubernetes'\nmax_executors = 1\nimage = 'x'\npod_overrides.spec.nodeselector.a = 'b'",
             "unknown field spec.nodeselector",

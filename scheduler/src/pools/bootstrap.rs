@@ -1,6 +1,6 @@
 //! The shell script that starts an executor on a host which may not have one. Every provider runs it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gangway_common::Digest;
 use gangway_proto::access::Access;
@@ -37,6 +37,11 @@ pub struct Bootstrap {
 impl Bootstrap {
     /// It holds the executor token, and passes its own arguments on to the executor.
     pub fn script(&self, name: Option<&str>) -> String {
+        self.script_for(name, None)
+    }
+
+    /// An executor that is given the scheduler's own `access_file` outlasts a change of credentials.
+    pub fn script_for(&self, name: Option<&str>, access_file: Option<&Path>) -> String {
         let quoted = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
         let served = [
             format!("header = \"authorization: Bearer {}\"", quoted(&self.access.token)),
@@ -60,6 +65,7 @@ impl Bootstrap {
         };
         let settings = [
             ("access", &*serde_json::to_string(&self.access).unwrap_or_default()),
+            ("access_file", &access_file.map(Path::to_string_lossy).unwrap_or_default()),
             ("program", &program),
             ("uri", &uri),
             ("sha256", &sha256.unwrap_or_default()),

@@ -61,10 +61,13 @@ main() {
         folder=${XDG_STATE_HOME:-$HOME/.local/state}/gangway
         mkdir -p "$folder" || fail "cannot make $folder"
     fi
-    access_file=$folder/executor.access
-    (umask 077 && printf '%s\n' "$access" >"$access_file") || fail "cannot write to $folder"
+    if [ -z "$access_file" ]; then
+        access_file=$folder/executor.access
+        (umask 077 && printf '%s\n' "$access" >"$access_file") || fail "cannot write to $folder"
+    fi
     command -v "$program" >/dev/null 2>&1 || fetch
-    # Programs such as JAX would take these for their own job's.
-    [ -z "$SLURM_JOB_ID" ] || unset $(env | sed -n '/^SLURM_CONF=/d; s/^\(SLURM[A-Z0-9_]*\)=.*/\1/p')
+    # Programs such as JAX would take these for their own job's. The executor needs the allocation's size.
+    [ -z "$SLURM_JOB_ID" ] || unset $(env | sed -n '/^SLURM_CONF=/d; /^SLURM_MEM_PER_/d; /^SLURM_[CG]PUS_ON_NODE=/d
+        s/^\(SLURM[A-Z0-9_]*\)=.*/\1/p')
     exec "$program" --access "$access_file" "$@"
 }

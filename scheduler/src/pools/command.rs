@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use gangway_common::{GPU, VISIBLE_GPUS};
+use gangway_common::GPU;
 use gangway_lifecycle::PoolSettings;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
-use super::{Bootstrap, Launch, Program, Progress, Provider, child, last_words, output};
+use super::{Bootstrap, Launch, Pauses, Program, Progress, Provider, child, last_words, output};
+use crate::EXECUTOR_ACCESS;
 
 /// How long a start command that is still at work gets to finish, so that `stop` finds all that it makes.
 const LONGEST_START: Duration = Duration::from_secs(60);
@@ -32,12 +33,16 @@ pub struct Commands {
     config: Config,
     bootstrap: Bootstrap,
     folder: PathBuf,
-    /// For `local`, the start command is the executor itself.
-    is_local: bool,
-    /// How many of this host's each executor takes.
-    gpus: u32,
+    local: Option<Local>,
     cluster: String,
     patience: Duration,
+}
+
+/// For `local`, the start command is the executor itself.
+struct Local {
+    /// How many of this host's each executor takes.
+    gpus: u32,
+    access_file: PathBuf,
 }
 
 impl Commands {
@@ -51,7 +56,7 @@ impl Commands {
         let patience =
             if config.stop.is_some() { LONGEST_START.min(pool.launch_timeout) } else { Duration::ZERO };
         let folder = state_dir.join("pools").join(&pool.name);
-        Commands { config, bootstrap, folder, is_local: false, gpus: 0, cluster: cluster.into(), patience }
+        Commands { config, bootstrap, folder, local: None, cluster: cluster.into(), patience }
     }
 
     pub fn local(mut bootstrap: Bootstrap, cluster: &str, pool: &PoolSettings, state_dir: &Path) -> Self {
@@ -60,8 +65,7 @@ impl Commands {
         }
         let config = Config { start: "exec sh".into(), stop: None, hosts: Vec::new() };
         Commands {
-            is_local: true,
-            gpus: pool.capacity.of(GPU),
+            local: Some(Local { gpus: pool.capacity.of(GPU), access_file: state_dir.join(EXECUTOR_ACCESS) }),
             ..Commands::new(config, bootstrap, cluster, pool, state_dir)
         }
     }
@@ -72,7 +76,6 @@ impl Commands {
             .args(["-c", script])
             .env("GANGWAY_EXECUTOR", &launch.name)
             .env("GANGWAY_CLUSTER", &self.cluster);
-        command.envs((self.gpus > 0).then(|| (VISIBLE_GPUS, gpus_of(launch.slot, self.gpus))));
         let host = fs::read_to_string(self.file(&launch.name, "host")).ok();
         command.envs(
             host.as_ref().or(self.config.hosts.get(launch.slot as usize)).map(|host| ("GANGWAY_HOST", host)),
@@ -100,15 +103,6 @@ impl Commands {
     }
 }
 
-/// Each slot has its own run of the GPUs that the scheduler may see.
-fn gpus_of(slot: u32, each: u32) -> String {
-    let (first, each) = (slot as usize * each as usize, each as usize);
-    match std::env::var(VISIBLE_GPUS) {
-        Ok(visible) => visible.split(',').skip(first).take(each).collect::<Vec<_>>().join(","),
-        Err(_) => (first..first + each).map(|id| id.to_string()).collect::<Vec<_>>().join(","),
-    }
-}
-
 /// Tells a running process from any other that has had, or will have, its id.
 fn identify(pid: Pid) -> Option<String> {
     let stat = procfs::process::Process::new(pid.as_raw_pid()).and_then(|process| process.stat()).ok()?;
@@ -125,11 +119,13 @@ impl Provider for Commands {
             fs::write(folder.join("host"), host)?;
         }
         let mut bootstrap = self.bootstrap.clone();
-        if self.is_local {
+        if let Some(local) = &self.local {
+            bootstrap.flags.push(format!("--skip-gpus={}", launch.slot.saturating_mul(local.gpus)));
             bootstrap.work_dir.get_or_insert_with(|| folder.to_string_lossy().into_owned());
         }
         let mut script = tempfile::tempfile_in(&folder)?;
-        script.write_all(bootstrap.script(Some(name)).as_bytes())?;
+        let access_file = self.local.as_ref().map(|local| &*local.access_file);
+        script.write_all(bootstrap.script_for(Some(name), access_file).as_bytes())?;
         script.rewind()?;
         let mut command = self.command(&self.config.start, launch);
         command
@@ -161,6 +157,10 @@ impl Provider for Commands {
         Ok(())
     }
 
+    fn pauses(&self) -> Pauses {
+        Pauses::LOCAL
+    }
+
     async fn list(&self) -> anyhow::Result<BTreeMap<String, Progress>> {
         let names = fs::read_dir(&self.folder)
             .into_iter()
@@ -171,7 +171,7 @@ impl Provider for Commands {
             let words = || last_words(&fs::read(self.file(name, "log")).unwrap_or_default());
             match fs::read_to_string(self.file(name, "failure")) {
                 Ok(status) => Progress::Ended(format!("it ended with {status}{}", words())),
-                Err(_) if self.is_local && self.process(name).is_none() => {
+                Err(_) if self.local.is_some() && self.process(name).is_none() => {
                     Progress::Ended(format!("it ended{}", words()))
                 }
                 Err(_) => Progress::Underway(None),

@@ -1,21 +1,20 @@
 //! The `kubernetes` provider: each executor is a pod.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::anyhow;
 use gangway_common::placement::Labels;
 use gangway_common::{Amounts, GPU};
 use gangway_lifecycle::PoolSettings;
 use k8s_openapi::DeepMerge;
-use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, Secret, Toleration};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodTemplateSpec, Secret, Toleration, Volume};
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{Bootstrap, Launch, Progress, Provider, last_words};
+use super::{Bootstrap, Launch, Progress, Provider, kube_client, last_words};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PODS_IN_A_PAGE: u32 = 250;
 const CONTAINER: &str = "executor";
 const EXECUTOR_LABEL: &str = "gangway/executor";
 const SECRET_FOLDER: &str = "/etc/gangway";
@@ -35,6 +34,7 @@ pub struct Kubernetes {
     config: Config,
     bootstrap: Bootstrap,
     cluster: String,
+    /// Its name, as Kubernetes allows it.
     pool: String,
     capacity: Amounts,
     client: OnceCell<kube::Client>,
@@ -45,7 +45,9 @@ pub struct Kubernetes {
 impl Kubernetes {
     pub fn new(config: Config, mut bootstrap: Bootstrap, cluster: &str, pool: &PoolSettings) -> Self {
         bootstrap.work_dir.get_or_insert_with(|| WORK_FOLDER.into());
-        let (cluster, capacity, pool) = (cluster.to_owned(), pool.capacity.clone(), pool.name.clone());
+        let (cluster, capacity) = (cluster.to_owned(), pool.capacity.clone());
+        // No name or label may end in a hyphen. No pool's name has a dot, so this is no other's.
+        let pool = if pool.name.ends_with('-') { format!("{}0.pool", pool.name) } else { pool.name.clone() };
         Kubernetes {
             config,
             bootstrap,
@@ -61,13 +63,7 @@ impl Kubernetes {
     where
         K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
     {
-        let connect = async || {
-            let mut config = kube::Config::infer().await?;
-            // By default it waits for ever, and the whole pool with it.
-            config.read_timeout = Some(PATIENCE);
-            anyhow::Ok(kube::Client::try_from(config)?)
-        };
-        let client = self.client.get_or_try_init(connect).await?.clone();
+        let client = self.client.get_or_try_init(kube_client::connect).await?.clone();
         let namespace =
             self.config.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
         Ok(Api::namespaced(client, &namespace))
@@ -137,7 +133,20 @@ impl Kubernetes {
                 }],
             },
         }))?;
-        template.merge_from(self.config.overrides.clone());
+        let overrides = self.config.overrides.clone();
+        let volumes = overrides.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        // A volume has one source, so an override of another kind takes its place.
+        for given in volumes {
+            let replaces = |own: &Volume| {
+                own.name == given.name && source(given).is_some_and(|kind| Some(kind) != source(own))
+            };
+            template
+                .spec
+                .iter_mut()
+                .flat_map(|spec| &mut spec.volumes)
+                .for_each(|own| own.retain(|own| !replaces(own)));
+        }
+        template.merge_from(overrides);
         // No override may make a pod impossible to find again.
         let mut metadata = template.metadata.unwrap_or_default();
         metadata.name = Some(self.pod_name(name));
@@ -147,6 +156,11 @@ impl Kubernetes {
             .extend(self.pool_labels().into_iter().chain([(EXECUTOR_LABEL.into(), name.into())]));
         Ok(Pod { metadata, spec: template.spec, status: None })
     }
+}
+
+/// Its kind, such as `emptyDir`.
+fn source(volume: &Volume) -> Option<String> {
+    json!(volume).as_object()?.keys().find(|field| *field != "name").cloned()
 }
 
 /// The server's own words, without the rest of its answer.
@@ -162,9 +176,15 @@ fn progress(pod: Pod) -> Progress {
     let in_words = |reason: Option<String>, message: Option<String>| {
         format!("{}{}", reason.unwrap_or_default(), last_words(message.unwrap_or_default().as_bytes()))
     };
+    // A container that an override has added can keep the pod running.
+    let has_exited = |container: &ContainerStatus| {
+        container.name == CONTAINER
+            && container.state.as_ref().is_some_and(|state| state.terminated.is_some())
+    };
+    let executor_has_exited = status.container_statuses.iter().flatten().any(has_exited);
     let containers = status.init_container_statuses.into_iter().chain(status.container_statuses).flatten();
     let mut states = containers.filter_map(|container| container.state);
-    if matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
+    if executor_has_exited || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
         let ended = states.filter_map(|state| state.terminated).find(|ended| ended.exit_code != 0);
         let (reason, message) =
             ended.map_or((status.reason, status.message), |ended| (ended.reason, ended.message));
@@ -204,18 +224,18 @@ impl Provider for Kubernetes {
     async fn list(&self) -> anyhow::Result<BTreeMap<String, Progress>> {
         let selector: Vec<_> =
             self.pool_labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let pods = self
-            .api::<Pod>()
-            .await?
-            .list(&ListParams::default().labels(&selector.join(",")))
-            .await
-            .map_err(plainly)?;
+        let mut page = ListParams::default().labels(&selector.join(",")).limit(PODS_IN_A_PAGE);
+        let (api, mut found) = (self.api::<Pod>().await?, BTreeMap::new());
         let describe =
             |pod: Pod| Some((pod.metadata.labels.as_ref()?.get(EXECUTOR_LABEL)?.clone(), progress(pod)));
-        Ok(pods
-            .into_iter()
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
-            .filter_map(describe)
-            .collect())
+        loop {
+            let pods = api.list(&page).await.map_err(plainly)?;
+            let staying = pods.items.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+            found.extend(staying.filter_map(describe));
+            page.continue_token = pods.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
     }
 }

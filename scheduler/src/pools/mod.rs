@@ -4,7 +4,9 @@ pub mod archive;
 mod bootstrap;
 mod command;
 mod config;
+mod kube_client;
 mod kubernetes;
+mod pace;
 mod runner;
 mod slurm;
 
@@ -23,6 +25,7 @@ pub use config::{PoolConfig, read as read_config};
 pub use runner::run;
 
 use self::config::ProviderConfig;
+use self::pace::Pauses;
 
 /// How long a provider's command may take to answer.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
@@ -50,6 +53,11 @@ pub trait Provider: Send + Sync {
 
     /// Every launch of this pool that exists.
     async fn list(&self) -> anyhow::Result<BTreeMap<String, Progress>>;
+
+    /// Between two calls of `list`.
+    fn pauses(&self) -> Pauses {
+        Pauses::SHARED
+    }
 }
 
 /// `cluster` tells this scheduler's executors from those of any other.

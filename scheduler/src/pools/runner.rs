@@ -11,14 +11,15 @@ use gangway_lifecycle::LaunchState;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::pace::{Pace, Pauses};
 use super::{Launch, Progress, Provider};
 use crate::core::Core;
 use crate::driver::Handle;
 
-/// How often the provider is asked while launches are underway, and otherwise.
-const CLOSE_WATCH: Duration = Duration::from_secs(1);
-const LOOSE_WATCH: Duration = Duration::from_secs(30);
+const AFTER_A_SILENT_CORE: Duration = Duration::from_secs(1);
+/// It doubles with each failure.
 const AFTER_A_FAILED_STOP: Duration = Duration::from_secs(5);
+const LONGEST_AFTER_A_FAILED_STOP: Duration = Duration::from_secs(120);
 const STARTS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,27 +39,27 @@ pub async fn run(pool: usize, provider: Option<Box<dyn Provider>>, handle: Handl
         provider: provider.as_deref(),
         handle: &handle,
         starts: &starts,
+        pace: Pace::new(provider.as_ref().map_or(Pauses::LOCAL, |provider| provider.pauses())),
         started: BTreeSet::new(),
+        stops: BTreeMap::new(),
         busy: BTreeSet::new(),
         calls: FuturesUnordered::new(),
     };
-    let mut listed_at = None;
     loop {
         let Ok((launches, mut changed)) =
             handle.ask(move |core| Ok((launches(core, pool), core.launches_changed.subscribe()))).await
         else {
-            tokio::time::sleep(CLOSE_WATCH).await;
+            tokio::time::sleep(AFTER_A_SILENT_CORE).await;
             continue;
         };
         let is_underway =
             launches.values().any(|(_, wanted)| matches!(wanted, Wanted::Started | Wanted::Awaited));
-        let pause = if is_underway { CLOSE_WATCH } else { LOOSE_WATCH };
-        if listed_at.is_none_or(|at: Instant| at.elapsed() >= pause) {
+        if runner.pace.due() <= Instant::now() {
             runner.compare(&launches).await;
-            listed_at = Some(Instant::now());
+            runner.pace.note_answer(is_underway);
         }
         runner.act(&launches);
-        let next = tokio::time::sleep_until(listed_at.unwrap_or_else(Instant::now) + pause);
+        let next = tokio::time::sleep_until(runner.pace.due());
         let mut next = std::pin::pin!(next);
         loop {
             tokio::select! {
@@ -98,7 +99,10 @@ struct Runner<'a> {
     provider: Option<&'a dyn Provider>,
     handle: &'a Handle,
     starts: &'a Semaphore,
+    pace: Pace,
     started: BTreeSet<String>,
+    /// For each launch that is being stopped, the pause after its next failure.
+    stops: BTreeMap<String, Duration>,
     /// The launches that `calls` are about. Each has one at a time.
     busy: BTreeSet<String>,
     calls: FuturesUnordered<BoxFuture<'a, String>>,
@@ -107,6 +111,7 @@ struct Runner<'a> {
 impl Runner<'_> {
     fn act(&mut self, launches: &Launches) {
         self.started.retain(|name| launches.contains_key(name));
+        self.stops.retain(|name, _| launches.contains_key(name));
         for (name, &(slot, wanted)) in launches {
             let launch = || Launch { name: name.clone(), slot };
             match wanted {
@@ -120,6 +125,7 @@ impl Runner<'_> {
     fn start(&mut self, launch: Launch) {
         let (Some(provider), handle, starts) = (self.provider, self.handle, self.starts) else { return };
         self.busy.insert(launch.name.clone());
+        self.pace.note_launch();
         self.calls.push(Box::pin(async move {
             let (_turn, name) = (starts.acquire().await, launch.name.clone());
             if !still_leads(handle).await {
@@ -143,6 +149,8 @@ impl Runner<'_> {
                 "cannot stop it, since its pool is not in the config; put the pool back, with `max_executors = 0`"
             );
         };
+        let pause = self.stops.entry(launch.name.clone()).or_insert(AFTER_A_FAILED_STOP);
+        let pause = std::mem::replace(pause, (*pause * 2).min(LONGEST_AFTER_A_FAILED_STOP));
         self.calls.push(Box::pin(async move {
             let name = launch.name.clone();
             if !still_leads(handle).await {
@@ -155,7 +163,7 @@ impl Runner<'_> {
                     _ = handle
                         .tell(move |core| core.cluster.launch_will_not_stop(name, format!("{error:#}")))
                         .await;
-                    tokio::time::sleep(AFTER_A_FAILED_STOP).await;
+                    tokio::time::sleep(pause).await;
                 }
                 Ok(()) => {
                     tracing::info!(executor = name, "stopped");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use gangway_common::GPU;
 use gangway_lifecycle::PoolSettings;
+use tokio::process::Command;
 
 use super::{Bootstrap, Launch, Progress, Provider, child, last_words, output};
 
@@ -14,6 +15,51 @@ use super::{Bootstrap, Launch, Progress, Provider, child, last_words, output};
 const DRAINING_PART: u32 = 10;
 const MARGIN: Duration = Duration::from_secs(20);
 const SHORTEST_DRAIN: Duration = Duration::from_secs(20);
+
+/// Slurm's commands take options from variables with these prefixes, which could hide jobs, make `sbatch` wait, or
+/// describe the job that the scheduler itself runs in.
+const OPTION_PREFIXES: [&str; 4] = ["SBATCH_", "SCANCEL_", "SLURM_", "SQUEUE_"];
+/// Those that only say how to reach Slurm, or who pays and where jobs go.
+const KEPT_VARIABLES: [&str; 11] = [
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_CLUSTERS",
+    "SLURM_JWT",
+    "SLURM_SACK_SOCKET",
+    "SBATCH_ACCOUNT",
+    "SBATCH_CONSTRAINT",
+    "SBATCH_PARTITION",
+    "SBATCH_QOS",
+    "SBATCH_RESERVATION",
+    "SBATCH_WCKEY",
+];
+
+/// What `sbatch_args` may not have: the spellings of each option, and what to do instead.
+const REFUSED_OPTIONS: [(&[&str], &str); 5] = [
+    (&["-t", "--time"], "set `time_limit`"),
+    (
+        &["-M", "--cluster", "--clusters"],
+        "set SLURM_CLUSTERS for the scheduler, so that squeue and scancel use it too",
+    ),
+    (&["-o", "--output"], "set `log_dir`"),
+    (&["-J", "--job-name"], "the pool finds its jobs by their names"),
+    (&["-a", "--array", "-W", "--wait", "--wrap"], "each executor is one plain batch job"),
+];
+
+/// The states from which a job will not go on to run.
+const ENDED: [&str; 11] = [
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "COMPLETING",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "SPECIAL_EXIT",
+    "TIMEOUT",
+];
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -32,19 +78,16 @@ impl Config {
             (60..=365 * 24 * 3600).contains(&time_limit.as_secs()),
             "`time_limit` must be from a minute to a year"
         );
-        let sets_time = |argument: &String| {
-            argument.starts_with("-t") || argument == "--time" || argument.starts_with("--time=")
-        };
-        ensure!(!sbatch_args.iter().any(sets_time), "set `time_limit`, and not the time in `sbatch_args`");
-        let sets_cluster = |argument: &String| {
-            argument.starts_with("-M")
-                || argument.starts_with("--cluster=")
-                || argument.split('=').next() == Some("--clusters")
-        };
-        ensure!(
-            !sbatch_args.iter().any(sets_cluster),
-            "set SLURM_CLUSTERS for the scheduler, and not the cluster in `sbatch_args`, so that squeue and scancel use it too"
-        );
+        for argument in &sbatch_args {
+            let option =
+                if argument.starts_with("--") { argument.split('=').next() } else { argument.get(..2) };
+            for (spellings, instead) in REFUSED_OPTIONS {
+                ensure!(
+                    !spellings.contains(&option.unwrap_or_default()),
+                    "`sbatch_args` may not have {argument}: {instead}"
+                );
+            }
+        }
         let log_dir = log_dir
             .or_else(|| Some(dirs::state_dir()?.join("gangway/slurm")))
             .context("it needs `log_dir`")?;
@@ -88,6 +131,19 @@ impl Slurm {
     }
 }
 
+fn client(program: &str) -> Command {
+    let mut command = child(program);
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if OPTION_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !KEPT_VARIABLES.contains(&&*name)
+        {
+            command.env_remove(name);
+        }
+    }
+    // All three commands must speak to one cluster.
+    command.envs(std::env::var_os("SBATCH_CLUSTERS").map(|clusters| ("SLURM_CLUSTERS", clusters)));
+    command
+}
+
 #[tonic::async_trait]
 impl Provider for Slurm {
     async fn start(&self, Launch { name, .. }: &Launch) -> anyhow::Result<()> {
@@ -95,17 +151,17 @@ impl Provider for Slurm {
             .with_context(|| format!("cannot make {}", self.log_dir.display()))?;
         // Made here, since its absence is how a job that has been stopped is known.
         std::fs::write(self.log(name), "")?;
-        let mut sbatch = child("sbatch");
+        let mut sbatch = client("sbatch");
         sbatch
             .args(&self.arguments)
             .arg(format!("--job-name={}{name}", self.prefix))
             .arg("--output")
-            .arg(self.log(name));
+            .arg(self.log(name).to_string_lossy().replace('%', "%%"));
         output(sbatch, self.bootstrap.script(Some(name)).as_bytes()).await.map(drop)
     }
 
     async fn stop(&self, Launch { name, .. }: &Launch) -> anyhow::Result<()> {
-        let mut scancel = child("scancel");
+        let mut scancel = client("scancel");
         scancel.arg(format!("--name={}{name}", self.prefix));
         output(scancel, b"").await?;
         _ = std::fs::remove_file(self.log(name));
@@ -113,14 +169,19 @@ impl Provider for Slurm {
     }
 
     async fn list(&self) -> anyhow::Result<BTreeMap<String, Progress>> {
-        let mut squeue = child("squeue");
-        squeue.args(["--me", "--noheader", "--states=all", "--format=%j|%i|%T|%r"]);
+        let mut squeue = client("squeue");
+        // Without `--all` it leaves out hidden partitions.
+        squeue.args(["--me", "--all", "--noheader", "--states=all", "--format=%j|%i|%T|%r"]);
         let mut found = BTreeMap::new();
         for line in output(squeue, b"").await?.lines().filter_map(|line| line.strip_prefix(&self.prefix)) {
             let [name, job, state, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else { continue };
             let progress = match state {
-                "PENDING" => Progress::Underway(Some(format!("Slurm job {job} is pending: {reason}"))),
-                "RUNNING" | "CONFIGURING" | "SUSPENDED" => Progress::Underway(None),
+                // In a federation, the copy on a cluster other than the one that has started it.
+                "REVOKED" => continue,
+                "RUNNING" | "CONFIGURING" => Progress::Underway(None),
+                _ if !ENDED.contains(&state) => {
+                    Progress::Underway(Some(format!("Slurm job {job} is {}: {reason}", state.to_lowercase())))
+                }
                 // Slurm goes on listing it for some minutes after it has been stopped here.
                 _ => match std::fs::read(self.log(name)) {
                     Ok(log) => Progress::Ended(format!("Slurm job {job} is {state}{}", last_words(&log))),

@@ -20,7 +20,7 @@ rules:
     verbs: [patch]
     resourceNames:
       {{- range .Values.pools }}
-      - {{ $.Release.Name }}-{{ .name }}
+      - {{ include "gangway.secret" (list $.Release.Name .name) }}
       {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -38,6 +38,6 @@ subjects:
 apiVersion: v1
 kind: Secret
 metadata:
-  name: {{ $.Release.Name }}-{{ .name }}
+  name: {{ include "gangway.secret" (list $.Release.Name .name) }}
   labels: {{- include "gangway.labels" $ | nindent 4 }}
 {{- end }}
