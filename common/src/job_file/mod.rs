@@ -1,6 +1,7 @@
 //! Turns a YAML or JSON job file into a [`Plan`], or into an error with the file, line and cause.
 
 mod error;
+mod extensions;
 mod files;
 mod graph;
 mod links;
@@ -17,6 +18,7 @@ use bytesize::ByteSize;
 pub use error::JobFileError;
 pub use files::{Upload, Uploads, check_items};
 pub use graph::check_sizes;
+pub use syntax::read_yaml;
 
 use self::error::{Fault, line};
 use self::shapes::Words;

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
 
 use super::error::{Fault, unknown};
+use super::extensions::Extended;
 use super::placement::{Affinity, Tolerations};
 use super::shapes::{Entries, Shaped, Words, deserialize_any_shape};
 use crate::placement::Labels;
@@ -199,21 +201,41 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
         let most = ByteSize(limits::JOB_FILE_BYTES as u64);
         return Err(Fault { line: 0, cause: format!("a job file may be at most {most}") });
     }
-    if text.trim_start_matches('\u{feff}').trim().is_empty() {
-        return Err(Fault { line: 0, cause: "it is empty; a job needs a list of `stages`".into() });
-    }
+    let job = one_document(text, options())
+        .map_err(|fault| Fault { cause: fault.cause + &place_of_error(text), ..fault })?;
+    job.ok_or_else(|| Fault { line: 0, cause: "it is empty; a job needs a list of `stages`".into() })
+}
 
-    serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
-        let line = error.location().map_or(0, |location| location.line());
-        let has_odd_space =
-            text.lines().nth((line as usize).saturating_sub(1)).is_some_and(|text| text.contains('\u{a0}'));
-        let hint = if has_odd_space {
-            "; this line has a non-breaking space, which YAML does not take for a space"
-        } else {
-            ""
-        };
-        Fault { line, cause: describe(error.original_error()) + hint + &place_of_error(text) }
-    })
+/// Reads other YAML or JSON, with tags, `x-` fields and documents as in job files. `None` if it is empty.
+pub fn read_yaml<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
+    let options = serde_saphyr::options! { reject_unsupported_tags: true, with_snippet: false };
+    one_document(text, options).map_err(|Fault { line, cause }| format!("line {line}: {cause}"))
+}
+
+/// Empty documents do not count, such as the one after a `---` at the end.
+fn one_document<T: DeserializeOwned>(text: &str, options: serde_saphyr::Options) -> Result<Option<T>, Fault> {
+    let mut documents = serde_saphyr::iter_from_str_with_options::<Spanned<Extended<T>>>(text, options);
+    let mut next = || {
+        documents.next().transpose().map_err(|error| {
+            let line = error.location().map_or(0, |location| location.line());
+            let has_odd_space = text
+                .lines()
+                .nth((line as usize).saturating_sub(1))
+                .is_some_and(|text| text.contains('\u{a0}'));
+            let hint = if has_odd_space {
+                "; this line has a non-breaking space, which YAML does not take for a space"
+            } else {
+                ""
+            };
+            Fault { line, cause: describe(error.original_error()) + hint }
+        })
+    };
+    match (next()?, next()?) {
+        (_, Some(second)) => {
+            Err(Fault::at(&second, "a second document starts here, after `---`; give each its own file"))
+        }
+        (first, None) => Ok(first.map(|first| first.value.0)),
+    }
 }
 
 fn options() -> serde_saphyr::Options {
@@ -223,6 +245,8 @@ fn options() -> serde_saphyr::Options {
         // `from: 2024_01` and `input: 007` are names.
         allow_numeric_underscores: false,
         leading_zero_numbers_as_strings: true,
+        // Or `!secret name` would be read as `name`.
+        reject_unsupported_tags: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_nodes: limits::JOB_FILE_BYTES / 4,
@@ -239,7 +263,7 @@ fn place_of_error(text: &str) -> String {
     let mut track = serde_path_to_error::Track::new();
     if text.trim().lines().count() == 1 {
         _ = serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
-            Job::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+            Extended::<Job>::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
         });
     }
     // `Spanned` wraps each field.
@@ -259,6 +283,9 @@ fn describe(error: &Error) -> String {
         Error::SerdeUnknownField { field, expected, .. } => unknown("field", field, expected.iter().copied()),
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             unknown("value", variant, expected.iter().copied())
+        }
+        Error::UnsupportedTag { tag, .. } => {
+            format!("unknown tag `{tag:.200}`; put quotes around a value that starts with `!`")
         }
         _ => plain(&UserMessageFormatter.format_message(error)),
     }

@@ -33,7 +33,7 @@ pub fn from_globs(folders: &Folders, patterns: &[String]) -> Result<Vec<String>,
     Ok(items)
 }
 
-/// Each line that is not blank, without its line end.
+/// Each line that is not blank, without the spaces around it.
 pub fn from_lines(files: Vec<Found>) -> Result<Vec<String>, String> {
     let (mut items, mut room) = (Vec::new(), limits::ALL_ITEMS_BYTES as u64);
     for Found { origin, path } in files {
@@ -47,8 +47,9 @@ pub fn from_lines(files: Vec<Found>) -> Result<Vec<String>, String> {
         room = room.checked_sub(len as u64).ok_or_else(too_long)?;
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| format!("{name} is not UTF-8 text; save it with that encoding"))?;
-        let lines =
-            text.trim_start_matches('\u{feff}').split(['\n', '\r']).filter(|line| !line.trim().is_empty());
+        // Files that were joined with `cat` have a byte order mark each.
+        let lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim());
+        let lines = lines.filter(|line| !line.is_empty());
         items.extend(lines.take(limits::ITEMS + 1).map(str::to_owned));
     }
     Ok(items)

@@ -125,7 +125,7 @@ mod tests {
                 &b"a\nbb\n\nccc\na long line that several cuts fall into\n\n\xffz\n"[..],
                 &[0, 2, 5, 6, 10, 50, 51, 54][..],
             ),
-            (Records::Csv, &csv[..], b"1,\"a\nk,v\"\n2,b\n3,\"\n\n\"\n4,d\n", &[0, 10, 14, 21, 25]),
+            (Records::Csv, &csv[..], b"1,\"a\r\nk,v\"\n2,b\n3,\"\n\n\"\n4,d\n", &[0, 11, 15, 22, 26]),
         ] {
             for (tasks, store) in (1..70).flat_map(|tasks| [<[u8]>::to_vec, gzip].map(|store| (tasks, store)))
             {

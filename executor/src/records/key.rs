@@ -48,6 +48,7 @@ impl Key {
         let plain = || text.split(|&byte| byte == separator).nth(position);
         let hash = match self.format.records {
             Records::Jsonl => json_hash(text, &self.name)
+                .or_else(|error| json_hash(&quote_non_finite(text), &self.name).map_err(|_| error))
                 .map_err(|error| format!("this is not a JSON object ({error}): {}", excerpt(record)))?,
             Records::Csv => self.csv_hash(text, position)?,
             _ => plain().map(hash_of),
@@ -109,6 +110,20 @@ fn json_hash(record: &[u8], name: &str) -> serde_json::Result<Option<u64>> {
     }))
 }
 
+/// Python and others write these bare, though JSON has no such numbers. As keys they count as that text.
+fn quote_non_finite(record: &[u8]) -> Vec<u8> {
+    const WORDS: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
+    let (mut quoted, mut rest, mut in_string) = (Vec::with_capacity(record.len()), record, false);
+    while let Some(&byte) = rest.first() {
+        let word = WORDS.into_iter().find(|word| !in_string && rest.starts_with(word));
+        let len = word.map_or(if byte == b'\\' { rest.len().min(2) } else { 1 }, <[u8]>::len);
+        let quote = word.map(|_| b'"');
+        quoted.extend(quote.iter().chain(&rest[..len]).chain(&quote));
+        (rest, in_string) = (&rest[len..], in_string != (byte == b'"'));
+    }
+    quoted
+}
+
 /// A string that is copied only if it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -155,6 +170,8 @@ mod tests {
             ("42", " 42.0", "\"42\""),
             ("é, \"x\"", "\"é, \"\"x\"\"\"", "\"\\u00e9, \\\"x\\\"\""),
             ("", "", "null"),
+            ("-Infinity", "-Infinity", "-Infinity"),
+            ("\"NaN", "\"\"\"NaN\"", "\"\\\"NaN\", \"b\": [NaN, Infinity]"),
         ] {
             let expected = Ok(Some(xxh3_64(plain.as_bytes())));
             assert_eq!(hash(Records::Lines, "2", &format!("a\t{plain}\r")), expected);

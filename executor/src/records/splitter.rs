@@ -7,7 +7,7 @@ use memchr::{memchr, memchr3};
 
 use super::{BYTE_ORDER_MARK, excerpt};
 
-/// In CSV and JSON Lines it leaves out a byte order mark and blank lines, and takes CRLF for LF.
+/// In CSV and JSON Lines it leaves out a byte order mark and blank lines, and ends records at CRLF as at LF.
 pub struct Splitter {
     format: Format,
     /// Whether to leave out CSV rows with only separators too, which is how spreadsheets save blank ones.
@@ -17,7 +17,6 @@ pub struct Splitter {
     /// How many bytes came before the present chunk.
     offset: u64,
     quoted: bool,
-    has_returns: bool,
     /// Where a quote would be the second of a doubled pair.
     after_closing_quote: u64,
 }
@@ -25,15 +24,7 @@ pub struct Splitter {
 impl Splitter {
     pub fn new(format: Format) -> Self {
         let (carried, after_closing_quote) = (Vec::new(), u64::MAX);
-        Splitter {
-            format,
-            drops_empty_rows: false,
-            carried,
-            offset: 0,
-            quoted: false,
-            has_returns: false,
-            after_closing_quote,
-        }
+        Splitter { format, drops_empty_rows: false, carried, offset: 0, quoted: false, after_closing_quote }
     }
 
     pub fn of_file(format: Format) -> Self {
@@ -53,21 +44,18 @@ impl Splitter {
                     Err(format!("a quote is never closed, in the record {}", excerpt(&last)))
                 }
                 last if last.is_empty() => Ok(()),
-                last => self.emit(&last, if self.has_returns { b'\r' } else { b'\n' }, |record| {
-                    each(record, self.offset)
-                }),
+                last => self.emit(&last, |record| each(record, self.offset)),
             };
         };
         let has_mark = self.offset == 0 && self.is_tidied() && chunk.starts_with(BYTE_ORDER_MARK);
         let mut start = if has_mark { BYTE_ORDER_MARK.len() } else { 0 };
         while let Some(end) = self.find_end(chunk, start) {
-            self.has_returns |= chunk[end] == b'\r';
             let each = |record: &[u8]| each(record, self.offset + end as u64 + 1);
             if self.carried.is_empty() {
-                self.emit(&chunk[start..end], chunk[end], each)?;
+                self.emit(&chunk[start..end], each)?;
             } else {
                 self.carried.extend_from_slice(&chunk[start..end]);
-                self.emit(&self.carried, chunk[end], each)?;
+                self.emit(&self.carried, each)?;
                 self.carried = Vec::new();
             }
             start = end + 1;
@@ -112,12 +100,10 @@ impl Splitter {
         }
     }
 
-    fn emit(
-        &self,
-        record: &[u8],
-        end: u8,
-        each: impl FnOnce(&[u8]) -> Result<(), String>,
-    ) -> Result<(), String> {
+    fn emit(&self, record: &[u8], each: impl FnOnce(&[u8]) -> Result<(), String>) -> Result<(), String> {
+        // Files that were joined with `cat` have a mark each.
+        let unmarked = record.strip_prefix(BYTE_ORDER_MARK).filter(|_| self.format.records == Records::Jsonl);
+        let record = unmarked.unwrap_or(record);
         let is_empty =
             |&byte: &u8| byte.is_ascii_whitespace() || self.drops_empty_rows && byte == self.format.separator;
         let has_fields = || {
@@ -125,16 +111,13 @@ impl Splitter {
                 && self.format.records == Records::Csv
                 && record.contains(&self.format.separator)
         };
-        match end {
-            _ if !self.is_tidied() => each(record),
-            _ if record.iter().all(is_empty) && !has_fields() => Ok(()),
-            // The line ends within its quotes were converted along with the others.
-            b'\r' if memchr(b'\r', record).is_some() => {
-                let kept = (0..record.len()).filter(|&at| !record[at..].starts_with(b"\r\n"));
-                each(&kept.map(|at| record[at]).collect::<Vec<_>>())
-            }
-            _ => each(record.strip_suffix(b"\r").unwrap_or(record)),
+        if !self.is_tidied() {
+            return each(record);
         }
+        if record.iter().all(is_empty) && !has_fields() {
+            return Ok(());
+        }
+        each(record.strip_suffix(b"\r").unwrap_or(record))
     }
 }
 
@@ -155,11 +138,11 @@ mod tests {
 
     #[test]
     fn csv_records_are_the_same_wherever_chunks_end_and_however_lines_do() {
-        let rows = ["\"a\nb\",c", "1,\"x \"\"\n\"\" y\"", "5\" disk,\"\"", "\"\"\"\",\",\n\""];
+        let rows = ["\"a\r\nb\r\",c", "1,\"x \"\"\n\"\" y\"", "5\" disk,\"\"", "\"\"\"\",\",\n\""];
         let clean = rows.join("\n");
-        let saved = format!("\u{feff}{}\r\n\r\n,\r\n", clean.replace('\n', "\r\n"));
+        let saved = format!("\u{feff}{}\r\n\r\n,\r\n", rows.join("\r\n"));
         for chunk in 3..40 {
-            for text in [&clean, &saved, &clean.replace('\n', "\r\n"), &rows.join("\r")] {
+            for text in [&clean, &saved, &rows.join("\r\n"), &rows.join("\r")] {
                 assert_eq!(split(text, chunk).unwrap(), rows, "{chunk}: {text:?}");
             }
         }

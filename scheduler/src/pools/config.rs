@@ -51,7 +51,7 @@ impl ProviderConfig {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
     #[serde(default)]
@@ -109,7 +109,9 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<PoolConfig>> {
         let text = text.replace("\r\n", "\n");
         let suffix = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let file: File = match suffix.as_str() {
-            "yaml" | "yml" | "json" => serde_saphyr::from_str(&text)?,
+            "yaml" | "yml" | "json" => {
+                gangway_common::job_file::read_yaml(&text).map_err(anyhow::Error::msg)?.unwrap_or_default()
+            }
             _ => toml::from_str(&text)?,
         };
         let mut names = BTreeSet::new();
