@@ -13,6 +13,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use gangway_common::{Digest, Hashing, JobId};
 use gangway_proto::v1::UploadPart;
+use parking_lot::Mutex;
 use tokio_util::io::ReaderStream;
 use tonic::{Status, Streaming};
 
@@ -25,17 +26,21 @@ pub const GRACE: Duration = Duration::from_secs(3600);
 pub const SWEEPS: Duration = Duration::from_secs(600);
 const PART_BYTES: usize = 1 << 20;
 
+type Body = BoxStream<'static, Result<Bytes, Status>>;
+
 #[derive(Clone)]
 pub struct Uploads {
     dir: Arc<Path>,
     quota: u64,
     /// If schedulers share their files, `dir` holds one only while it arrives.
     shared: Option<Files>,
+    /// Those that were found damaged, and have not been sent again.
+    damaged: Arc<Mutex<BTreeSet<Digest>>>,
 }
 
 impl Uploads {
     pub fn new(dir: PathBuf, quota: u64, shared: Option<Files>) -> Uploads {
-        Uploads { dir: dir.into(), quota, shared }
+        Uploads { dir: dir.into(), quota, shared, damaged: Arc::default() }
     }
 
     fn path(&self, digest: Digest) -> PathBuf {
@@ -51,7 +56,22 @@ impl Uploads {
         Ok(on_disk(move || File::open(path)?.set_modified(SystemTime::now())).await.is_ok())
     }
 
-    pub async fn put(&self, mut parts: Streaming<UploadPart>, handle: &Handle) -> Result<Digest, Status> {
+    /// A client that is told no sends the file again, which mends a damaged copy.
+    pub async fn has_whole(&self, digest: Digest) -> Result<bool, Status> {
+        if self.damaged.lock().contains(&digest) || !self.renew(digest).await? {
+            return Ok(false);
+        }
+        // Reading a shared file would cost as much as sending it again, so that is left to executors' downloads.
+        let path = self.path(digest);
+        Ok(self.shared.is_some()
+            || on_disk(move || Digest::of_all(File::open(path)?)).await.is_ok_and(|found| found == digest))
+    }
+
+    pub async fn put(&self, parts: Streaming<UploadPart>, handle: &Handle) -> Result<Digest, Status> {
+        self.store(parts, handle).await.inspect(|digest| _ = self.damaged.lock().remove(digest))
+    }
+
+    async fn store(&self, mut parts: Streaming<UploadPart>, handle: &Handle) -> Result<Digest, Status> {
         let dir = self.dir.clone();
         let create = move || fs::create_dir_all(&dir).and_then(|()| tempfile::NamedTempFile::new_in(&dir));
         let (mut file, mut bytes, mut stated) = (Hashing::new(on_disk(create).await?), 0, String::new());
@@ -91,8 +111,26 @@ impl Uploads {
         on_disk(keep).await.map(|()| digest)
     }
 
-    pub async fn read(&self, digest: Digest) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
-        let lost = |error| Status::data_loss(format!("the scheduler cannot read its copy: {error}"));
+    /// It ends with an error unless the bytes have the digest.
+    pub async fn read(&self, digest: Digest) -> Result<Body, Status> {
+        let check = move |(mut body, mut hashing): (Body, Hashing<io::Sink>)| async move {
+            match body.try_next().await? {
+                Some(part) => Ok(Some((hashing.write_all(&part).map(|()| part)?, (body, hashing)))),
+                None if hashing.finish().1 == digest => Ok(None),
+                None => Err(lost(io::Error::other("it is damaged"))),
+            }
+        };
+        let damaged = self.damaged.clone();
+        let note = move |status: &Status| {
+            if status.code() == tonic::Code::DataLoss {
+                damaged.lock().insert(digest);
+            }
+        };
+        let start = (self.read_unchecked(digest).await?, Hashing::new(io::sink()));
+        Ok(futures::stream::try_unfold(start, check).inspect_err(note).boxed())
+    }
+
+    async fn read_unchecked(&self, digest: Digest) -> Result<Body, Status> {
         if let Some(files) = &self.shared {
             let bytes = files.renew(&shared_name(digest)).await.map_err(passing)?;
             let bytes = bytes.ok_or_else(|| {
@@ -138,6 +176,12 @@ impl Uploads {
 
 fn shared_name(digest: Digest) -> String {
     format!("{UPLOADS}{digest}")
+}
+
+fn lost(error: io::Error) -> Status {
+    Status::data_loss(format!(
+        "the scheduler cannot read its copy: {error}; submit the job again, which sends another"
+    ))
 }
 
 fn passing(error: anyhow::Error) -> Status {

@@ -77,7 +77,9 @@ impl Files {
                 usize::try_from(start + bytes.len() as i64 - at)?..piece.len().min((end - at) as usize);
             bytes.extend_from_slice(piece.get(wanted).unwrap_or_default());
         }
-        ensure!(bytes.len() as u64 == range.end - range.start, "part of {name} is missing");
+        let missing =
+            || std::io::Error::new(std::io::ErrorKind::InvalidData, format!("part of {name} is missing"));
+        ensure!(bytes.len() as u64 == range.end - range.start, missing());
         Ok(bytes.into())
     }
 
@@ -136,8 +138,11 @@ impl Files {
         if let Some(objects) = &self.objects {
             return self.move_out(objects, name, bytes, body).await;
         }
-        let (add, mut start) =
-            ("piece AS (INSERT INTO gangway_pieces SELECT $2, $3, $4 FROM fence ON CONFLICT DO NOTHING)", 0);
+        let (add, mut start) = (
+            "piece AS (INSERT INTO gangway_pieces SELECT $2, $3, $4 FROM fence
+                ON CONFLICT (name, start) DO UPDATE SET data = excluded.data)",
+            0,
+        );
         while let Some(piece) = body.try_next().await? {
             self.change(add, &[&name, &start, &&piece[..]]).await?;
             start += piece.len() as i64;
