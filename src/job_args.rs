@@ -14,6 +14,9 @@ use gangway_common::units::parse_duration;
 use serde_json::Value;
 
 use crate::stage_flags::{StageFlags, one_stage};
+use crate::{print, unread_stdin};
+
+pub const COMMAND_HINT: &str = "to run a command, put `--` before it";
 
 #[derive(clap::Args)]
 pub struct JobArgs {
@@ -53,20 +56,29 @@ impl JobArgs {
                 bail!("give a job file, or a command after `--`\nhint: gangway run -n 4 -- echo hello")
             }
             ([], command) => (ascii_only(&one_stage(command, flags)), Path::new("")),
-            ([file], []) => match flags.keys().next() {
-                Some(field) => bail!(
-                    "--{} is for a command; with a job file, set `{field}` in the file",
-                    field.replace('_', "-").replace("tolerations", "toleration")
-                ),
-                None => {
-                    (read_job_file(file, "\nhint: to run a command, put `--` before it")?, file.as_path())
+            ([file], []) => {
+                let hint = format!("\nhint: {COMMAND_HINT}");
+                let definition = read_job_file(file, &hint)?;
+                if definition.starts_with("#!") && !definition.contains("stages") {
+                    bail!("{} is a script, and not a job file{hint}", file.display());
                 }
-            },
-            _ => {
+                if let Some(field) = flags.keys().next() {
+                    let flag = self.stage.flag_for(field);
+                    bail!("{flag} is for a command; with a job file, set `{field}` in the file");
+                }
+                (definition, file.as_path())
+            }
+            ([vcores, ..], _) if vcores.to_string_lossy().parse::<u32>().is_ok() => {
                 bail!(
-                    "give one job file, or put `--` before a command\nhint: gangway run --local=2 -n 4 -- echo hello"
+                    "there is no job file {0}\nhint: a number of vcores needs `=`, as in --local={0}",
+                    vcores.display()
                 )
             }
+            (words, []) => {
+                let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+                bail!("give one job file, or a command\nhint: {COMMAND_HINT}: -- {}", words.join(" "))
+            }
+            _ => bail!("give a job file or a command after `--`, and not both"),
         };
         let workdir = self.workdir.as_deref().unwrap_or(folder_of(file));
         let workdir: PathBuf = std::env::current_dir()
@@ -96,23 +108,36 @@ impl JobArgs {
         })
     }
 
-    /// Uploads the local files that the job names.
+    /// Uploads the local files that the job names, and says what it will lack.
     pub async fn upload(&self, client: &Client, request: &mut v1::SubmitJobRequest) -> anyhow::Result<()> {
         // A large file takes a while to parse, and most name nothing.
-        if !["artifacts", "input", "lines"].iter().any(|field| request.definition.contains(field)) {
-            return Ok(());
-        }
+        let names_some =
+            ["artifacts", "input", "lines"].iter().any(|field| request.definition.contains(field));
+        let job = JobFile { text: &request.definition, source: &request.source, ..JobFile::default() };
+        let names = if names_some { job.local_paths()? } else { Default::default() };
         let file = self.files.first().map_or(Path::new(""), PathBuf::as_path);
-        for name in (JobFile { text: &request.definition, source: &request.source, ..JobFile::default() })
-            .local_paths()?
-        {
-            request.uploads.push(match name.as_str() {
+        for name in &names {
+            let upload = match name.as_str() {
                 STDIN if file == Path::new(STDIN) => {
                     bail!("stdin has the job file, so the job cannot read it as well")
                 }
-                STDIN => client.upload_stream(&name, std::io::stdin()).await?,
-                _ => client.upload_path(&name, folder_of(file).into()).await?,
-            });
+                STDIN => client.upload_stream(name, std::io::stdin()).await?,
+                _ => client.upload_path(name, folder_of(file).into()).await?,
+            };
+            if upload.folder && gangway_client::is_emptied(name, folder_of(file)) {
+                print::note(format_args!(
+                    "warning: {name} is sent empty, since all its files are hidden or named by a .gitignore"
+                ));
+            }
+            request.uploads.push(upload);
+        }
+        if !names.contains(STDIN)
+            && ![STDIN, "/dev/stdin"].iter().any(|stdin| file == Path::new(stdin))
+            && unread_stdin::is_given()
+        {
+            let remedy =
+                if self.command.is_empty() { "give a stage `input: \"-\"`" } else { "add `--input -`" };
+            print::note(format_args!("warning: stdin is not sent to the job; to send it, {remedy}"));
         }
         Ok(())
     }

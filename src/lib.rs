@@ -10,6 +10,7 @@ mod print;
 mod private;
 mod stage_flags;
 mod tunnel;
+mod unread_stdin;
 mod workload_args;
 
 use std::process::ExitCode;

@@ -1,4 +1,6 @@
 //! Results go to stdout, and everything else to stderr.
+//!
+//! Any text can hold what some user or peer wrote, so none leaves here with a character that steers a terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,16 +13,20 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 pub fn result(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
+    writeln!(io::stdout(), "{}", printable_lines(text))
 }
 
 /// Unlike `eprintln!`, it does not panic when stderr is closed.
 pub fn note(text: impl Display) {
-    _ = writeln!(io::stderr(), "{text}");
+    _ = writeln!(io::stderr(), "{}", printable_lines(text));
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<ExitCode> {
-    result(serde_json::to_string_pretty(value)?)?;
+    // JSON itself escapes only the first 32 characters.
+    let is_left = |letter| letter >= ' ' && steers(letter);
+    result(escape(&serde_json::to_string_pretty(value)?, is_left, |letter| {
+        format!("\\u{:04x}", letter as u32)
+    }))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -29,6 +35,7 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
     let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
     let is_shown = |&column: &usize| rows.len() == 1 || rows[1..].iter().any(|row| !row[column].is_empty());
     let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0) + 2;
@@ -46,11 +53,42 @@ pub fn table<const N: usize>(
     result(text)
 }
 
-/// Users' text, made safe for a terminal.
+/// For text that must also stay on one line.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
-        .collect()
+    escape(text, steers, |letter| letter.escape_default().to_string())
+}
+
+fn printable_lines(text: impl Display) -> String {
+    let is_unsafe = |letter| steers(letter) && !['\n', '\t'].contains(&letter);
+    escape(&text.to_string(), is_unsafe, |letter| letter.escape_default().to_string())
+}
+
+/// Control characters, and those that turn the direction of what follows them.
+fn steers(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape(text: &str, is_unsafe: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_unsafe(letter) { escaped.push_str(&spell(letter)) } else { escaped.push(letter) }
+    }
+    escaped
+}
+
+/// For a command that is given several things: says why one was refused, so that the rest can go on.
+pub fn unless_refused<T>(
+    answer: gangway_client::Result<T>,
+    code: &mut ExitCode,
+) -> gangway_client::Result<Option<T>> {
+    match answer {
+        Err(error @ gangway_client::Error::Refused(_)) => {
+            note(format_args!("error: {error}"));
+            *code = ExitCode::FAILURE;
+            Ok(None)
+        }
+        answer => answer.map(Some),
+    }
 }
 
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {

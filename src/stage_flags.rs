@@ -130,6 +130,18 @@ impl StageFlags {
         });
         Ok(fields)
     }
+
+    /// The flag that gave one of those fields.
+    pub fn flag_for(&self, field: &str) -> String {
+        let flag = match field {
+            "resources" if self.gpus.is_some() => "gpus",
+            "each" if self.each_lines.is_some() => "each-lines",
+            "each" if !self.each_glob.is_empty() => "each-glob",
+            "resources" | "tolerations" | "artifacts" | "secrets" => field.trim_end_matches('s'),
+            _ => field,
+        };
+        format!("--{}", flag.replace('_', "-"))
+    }
 }
 
 pub fn one_stage(command: &[String], mut fields: Map<String, Value>) -> Value {

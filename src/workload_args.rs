@@ -23,6 +23,9 @@ pub struct WorkloadArgs {
     /// The part of a scenario's blocking jobs that is pausable, from 0 to 1 [default: 0.5]
     #[arg(long, value_name = "PART")]
     pausable: Option<f64>,
+    /// The size of an SWF log's machine [default: MaxProcs in its header]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    vcores: Option<u32>,
     /// How long a gang waits before it reserves, on the workload's clock
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     pub starvation_threshold: Duration,
@@ -48,8 +51,9 @@ impl WorkloadArgs {
                 targets.all(|target| Some(target) != source),
                 "that would overwrite the workload; name another file"
             );
-            Workload::read(&self.workload)?
+            Workload::read(&self.workload, self.vcores)?
         } else {
+            ensure!(self.vcores.is_none(), "--vcores is for SWF logs, not scenarios");
             let (name, pausable) = (self.workload.to_string_lossy(), self.pausable.unwrap_or(0.5));
             ensure!((0.0..=1.0).contains(&pausable), "--pausable must be from 0 to 1");
             let Some(workload) = scenario(&name, self.seed.unwrap_or(1), pausable) else {
@@ -68,6 +72,11 @@ impl WorkloadArgs {
             self.workload.display(),
             count(workload.capacity(), "vcore")
         ));
+        if workload.is_size_guessed {
+            print::note(
+                "its header has no MaxProcs, so that size is a guess from MaxNodes and the widest job; set it with --vcores",
+            );
+        }
         if workload.skipped > 0 {
             print::note(format_args!(
                 "left out {} that never ran or cannot fit",

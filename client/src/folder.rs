@@ -25,6 +25,16 @@ pub fn walk(folder: &Path, base: &Path) -> impl Iterator<Item = walkdir::Result<
     })
 }
 
+/// Whether the folder has files, and none of them would be uploaded. `name` is relative to `base`.
+pub fn is_emptied(name: &str, base: &Path) -> bool {
+    let is_file = |entry: DirEntry| !entry.file_type().is_dir();
+    let (Ok(folder), Ok(base)) = (base.join(name).canonicalize(), Path::new(".").join(base).canonicalize())
+    else {
+        return false;
+    };
+    !walk(&folder, &base).flatten().any(is_file) && WalkDir::new(&folder).into_iter().flatten().any(is_file)
+}
+
 /// As in git, a line that makes no sense matches nothing.
 fn rules_in(folder: &Path) -> Gitignore {
     let mut builder = GitignoreBuilder::new(folder);

@@ -25,6 +25,7 @@ use gangway_proto::transport::{self, Connection, MESSAGE_BYTES, SCHEDULER_NAME};
 use gangway_proto::v1::scheduler_client::SchedulerClient;
 
 pub use error::Error;
+pub use folder::is_emptied;
 pub use gangway_proto::access::Access;
 pub use gangway_proto::v1;
 

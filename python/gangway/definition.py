@@ -64,7 +64,7 @@ class Job:
         self._stages: list[dict[str, Any]] = []
 
     def stage(self, name: str, run: str | Sequence[StrPath], **fields: Unpack[StageFields]) -> Self:
-        """`run` is a bash script, or a list that runs with no shell. `from_` stands for `from`."""
+        """`run` is a script, or a list that runs with no shell. `from_` stands for `from`."""
         self._stages.append({"name": name, "run": run, **_spelt(fields)})
         return self
 

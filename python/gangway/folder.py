@@ -1,14 +1,13 @@
 """Which files of a folder are uploaded."""
 
-import contextlib
-import re
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from gangway import gitignore
 
-# Each `.gitignore` with its folder, from the nearest up.
-Rules = list[tuple[Path, GitIgnoreSpec]]
+# The one that counts most comes first. Each has where, in a whole path, the part below its `.gitignore` starts.
+Rules = list[tuple[int, gitignore.Rule]]
 
 
 def walk(folder: Path, base: Path) -> Iterator[Path]:
@@ -17,30 +16,35 @@ def walk(folder: Path, base: Path) -> Iterator[Path]:
     Those above it count up to the top of its repository, or outside one up to `base`, the job's folder.
     """
     top = next((above for above in [folder, *folder.parents] if (above / ".git").exists()), base)
-    rules = []
-    for above in (above for above in folder.parents if above.is_relative_to(top)):
-        # A folder that is named on purpose is sent even if it is ignored itself.
-        own = f"{folder.relative_to(above)}/"
-        rules.append((above, GitIgnoreSpec([one for one in _rules_in(above).patterns if not one.match_file(own)])))
-    return _walk(folder, rules)
+    return _walk(folder, [rule for above in folder.parents if above.is_relative_to(top) for rule in _rules_in(above)])
+
+
+def is_emptied(folder: Path, base: Path) -> bool:
+    """Whether it has files, and none of them would be uploaded."""
+    return all(map(_is_folder, walk(folder, base))) and any(files for _, _, files in os.walk(folder))
 
 
 def _walk(folder: Path, outer: Rules) -> Iterator[Path]:
-    rules = [(folder, _rules_in(folder)), *outer]
+    rules = _rules_in(folder) + outer
     for path in sorted(folder.iterdir()):
-        slash = "/" if path.is_dir() and not path.is_symlink() else ""
-        verdicts = (spec.check_file(f"{path.relative_to(above)}{slash}").include for above, spec in rules)
-        is_ignored = next((verdict for verdict in verdicts if verdict is not None), False)
-        if not (is_ignored or path.name.startswith(".") or path.name == "__pycache__"):
+        is_folder = _is_folder(path)
+        if not (path.name.startswith(".") or _is_ignored(os.fsencode(path), is_folder, rules)):
             yield path
-            if slash:
+            if is_folder:
                 yield from _walk(path, rules)
 
 
-def _rules_in(folder: Path) -> GitIgnoreSpec:
-    """As in git, a line that makes no sense matches nothing."""
-    file, spec = folder / ".gitignore", GitIgnoreSpec([])
-    for line in file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []:
-        with contextlib.suppress(ValueError, re.error):
-            spec += GitIgnoreSpec.from_lines([line])
-    return spec
+def _is_ignored(path: bytes, is_folder: bool, rules: Rules) -> bool:
+    for start, rule in rules:
+        if (is_folder or not rule.only_folders) and rule.pattern.fullmatch(path[start:]):
+            return rule.ignores
+    return False
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _rules_in(folder: Path) -> Rules:
+    start = len(os.fsencode(folder).rstrip(b"/")) + 1
+    return [(start, rule) for rule in gitignore.read(folder / ".gitignore")]

@@ -73,9 +73,22 @@ class Submitted:
         """Returns at once. The job is cancelled when its last process has gone."""
         self._connection.call("CancelJob", self._ref, v1.Job)
 
-    def retry(self) -> None:
-        """Keeps what succeeded, and runs the rest again."""
-        self._connection.call("RetryJob", v1.RetryJobRequest(id=self.id), v1.Job)
+    def retry(self, *, memory: int | str | None = None, time_limit: float | str | timedelta | None = None) -> None:
+        """Keeps what succeeded, and runs the rest again.
+
+        `memory` and `time_limit` are for the stages that failed, and for later ones that had less. They are bytes and
+        seconds, or text as in a job file.
+        """
+        request = v1.RetryJobRequest(id=self.id)
+        if isinstance(memory, str):
+            request.memory = memory
+        elif memory is not None:
+            request.memory_bytes = memory
+        if isinstance(time_limit, str):
+            request.time_limit = time_limit
+        elif time_limit is not None:
+            request.time_limit_seconds = time_limit.total_seconds() if isinstance(time_limit, timedelta) else time_limit
+        self._connection.call("RetryJob", request, v1.Job)
 
     def _chunks(self, method: str, request: v1.ReadOutputRequest | v1.ReadLogsRequest) -> Iterator[v1.Chunk]:
         for page in self._connection.follow(method, request, v1.ChunkList):

@@ -4,12 +4,13 @@ import hashlib
 import os
 import tarfile
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from gangway.connection import Connection
-from gangway.folder import walk
+from gangway.folder import is_emptied, walk
 from gangway.v1 import scheduler_pb2 as v1
 
 PART_BYTES = 1 << 20
@@ -17,6 +18,8 @@ PART_BYTES = 1 << 20
 
 def upload(connection: Connection, name: str, base: Path) -> v1.Upload:
     path = base / name
+    if path.is_dir() and is_emptied(path.resolve(), base.resolve()):
+        warnings.warn(f"{name} is sent empty, since all its files are hidden or named by a .gitignore", stacklevel=2)
     with _pack(path.resolve(), base.resolve()) if path.is_dir() else path.open("rb") as file:
         digest = hashlib.sha256()
         for block in _blocks(file):

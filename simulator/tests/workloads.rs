@@ -8,7 +8,7 @@ use gangway_simulator::{Metrics, Policy, Settings, Workload, simulate};
 fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Workload, String> {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join(name), content).unwrap();
-    Workload::read(&dir.path().join(name)).map_err(|error| format!("{error:#}"))
+    Workload::read(&dir.path().join(name), None).map_err(|error| format!("{error:#}"))
 }
 
 /// Job, submit, run, allocated processors, requested processors and requested time.

@@ -1,6 +1,4 @@
-use clap::Parser;
-
 fn main() -> std::process::ExitCode {
     gangway_executor::keeper::run_if_invoked();
-    gangway_cli::commands::Gangway::parse().run()
+    gangway_cli::commands::Gangway::from_arguments().run()
 }

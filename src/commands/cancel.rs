@@ -20,18 +20,21 @@ impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
         // All are tried, even after one that does not exist.
         let cancelled = futures::future::join_all(self.jobs.iter().map(|id| client.cancel(id))).await;
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let (deadline, mut code) = (tokio::time::Instant::now() + PATIENCE, ExitCode::SUCCESS);
         for job in cancelled {
-            let mut job = job?;
-            if !job.is_finished() {
-                job = tokio::time::timeout_at(deadline, client.wait(&job.id)).await.unwrap_or(Ok(job))?;
-            }
+            let job = match job {
+                Ok(job) if !job.is_finished() => {
+                    tokio::time::timeout_at(deadline, client.wait(&job.id)).await.unwrap_or(Ok(job))
+                }
+                job => job,
+            };
+            let Some(job) = print::unless_refused(job, &mut code)? else { continue };
             print::note(match job.state() {
                 v1::JobState::Cancelled => format!("job {} is cancelled", job.id),
                 state if job.is_finished() => format!("job {} had already {state}", job.id),
                 _ => format!("job {0} is still stopping; see `gangway why {0}`", job.id),
             });
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(code)
     }
 }

@@ -1,7 +1,9 @@
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use gangway_client::{Client, v1};
+use gangway_common::units::count;
 
 use crate::print;
 
@@ -21,20 +23,43 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        let drain = |name| client.drain(name, self.undo);
-        let mut executors =
-            futures::future::try_join_all(self.executors.iter().map(String::as_str).map(drain)).await?;
-        while self.wait && executors.iter().any(|executor| executor.state() != v1::ExecutorState::Drained) {
+        let (mut executors, mut code) = (Vec::new(), ExitCode::SUCCESS);
+        for drained in
+            futures::future::join_all(self.executors.iter().map(|name| client.drain(name, self.undo))).await
+        {
+            executors.extend(print::unless_refused(drained, &mut code)?);
+        }
+        let names: Vec<_> = executors.iter().map(|executor| executor.name.clone()).collect();
+        let mut said = BTreeMap::new();
+        while self.wait && executors.iter().any(|executor| awaited(executor).is_some()) {
+            for (name, what) in
+                executors.iter().filter_map(|executor| Some((&executor.name, awaited(executor)?)))
+            {
+                if said.insert(name.clone(), what.clone()).as_ref() != Some(&what) {
+                    print::note(format_args!("waiting for executor {name}: {what}"));
+                }
+            }
             tokio::time::sleep(Duration::from_millis(200)).await;
             executors = client.executors().await?.executors;
-            executors.retain(|executor| self.executors.contains(&executor.name));
+            executors.retain(|executor| names.contains(&executor.name));
         }
-        for name in &self.executors {
+        for name in &names {
             // A pool releases an executor as soon as it is drained.
             let found = executors.iter().find(|executor| executor.name == *name);
             let state = found.map_or("gone".into(), |executor| executor.state().to_string());
             print::note(format_args!("executor {name} is {state}"));
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(code)
     }
+}
+
+/// What keeps it from being drained.
+fn awaited(executor: &v1::Executor) -> Option<String> {
+    Some(match (executor.state(), executor.used_vcores, executor.paused_tasks) {
+        (v1::ExecutorState::Drained, ..) => return None,
+        (v1::ExecutorState::Draining, 0, 0) => "it holds output that a job still needs".into(),
+        (v1::ExecutorState::Draining, 0, paused) => format!("it has {}", count(paused, "paused task")),
+        (v1::ExecutorState::Draining, used, _) => format!("tasks still run on {}", count(used, "vcore")),
+        (state, ..) => format!("it is {state}"),
+    })
 }

@@ -24,9 +24,11 @@ mod why;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use gangway_client::v1;
 
 use crate::discovery::ClusterArgs;
+use crate::job_args::COMMAND_HINT;
 use crate::{block_on, print};
 
 /// Runs commands on a cluster: gangs that start together, and blocking work that goes task by task.
@@ -71,6 +73,18 @@ enum Command {
 }
 
 impl Gangway {
+    /// Exits if they are wrong.
+    pub fn from_arguments() -> Gangway {
+        <Gangway as clap::Parser>::try_parse().unwrap_or_else(|mut error| {
+            // In `run python -u train.py`, the library would advise a `--` before `-u`.
+            let takes_a_command = std::env::args_os().any(|word| word == "run" || word == "submit");
+            if takes_a_command && error.kind() == ErrorKind::UnknownArgument {
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![COMMAND_HINT.into()]));
+            }
+            error.exit()
+        })
+    }
+
     pub fn run(self) -> ExitCode {
         let Gangway { cluster, command } = self;
         let hosts_a_cluster = match &command {

@@ -23,7 +23,12 @@ impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
         let time_limit_seconds = self.time_limit.map(|limit| limit.as_secs_f64());
         let job = client
-            .retry(v1::RetryJobRequest { id: self.job, memory_bytes: self.memory, time_limit_seconds })
+            .retry(v1::RetryJobRequest {
+                id: self.job,
+                memory_bytes: self.memory,
+                time_limit_seconds,
+                ..Default::default()
+            })
             .await?;
         let (done, tasks) = print::tasks_done(&job);
         print::note(format_args!("queued {} again, and kept {done}", count(tasks - done, "task")));

@@ -71,8 +71,9 @@ fn usage(peak_memory: u64, cpu_seconds: f64) -> [String; 2] {
 }
 
 fn print_stages(job: &v1::Job) -> std::io::Result<()> {
+    let any_cancelled = print::total(job, |stage| stage.cancelled) > 0;
     let row = |stage: &v1::Stage| {
-        let v1::Stage { tasks, running, paused, succeeded, failed, skipped, .. } = *stage;
+        let v1::Stage { tasks, running, paused, succeeded, failed, skipped, cancelled, .. } = *stage;
         let admitted = match (stage.gang, stage.fell_back) {
             (true, _) => "as a gang",
             (false, true) => "task by task (fell back)",
@@ -81,8 +82,21 @@ fn print_stages(job: &v1::Job) -> std::io::Result<()> {
         let [tasks, running, paused, succeeded, failed, skipped] =
             [tasks, running, paused, succeeded, failed, skipped].map(|count| count.to_string());
         let tasks = if stage.uncounted { "?".into() } else { tasks };
+        let cancelled = if any_cancelled { cancelled.to_string() } else { String::new() };
         let [memory, cpu] = usage(stage.peak_memory_bytes, stage.cpu_seconds);
-        [stage.name.clone(), tasks, running, paused, succeeded, failed, skipped, memory, cpu, admitted.into()]
+        [
+            stage.name.clone(),
+            tasks,
+            running,
+            paused,
+            succeeded,
+            failed,
+            skipped,
+            cancelled,
+            memory,
+            cpu,
+            admitted.into(),
+        ]
     };
     print::table(
         [
@@ -93,6 +107,7 @@ fn print_stages(job: &v1::Job) -> std::io::Result<()> {
             "SUCCEEDED",
             "FAILED",
             "SKIPPED",
+            "CANCELLED",
             "PEAK MEMORY",
             "CPU",
             "ADMITTED",
@@ -107,7 +122,7 @@ fn print_tasks(tasks: &[v1::Task]) -> std::io::Result<()> {
         [
             task.stage.clone(),
             task.task.to_string(),
-            print::printable(task.item()),
+            task.item().to_owned(),
             task.state().to_string(),
             task.attempts.to_string(),
             task.executor.clone(),

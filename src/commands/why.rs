@@ -29,7 +29,8 @@ impl Args {
             print::result("nothing of it is waiting")?;
         }
         for wait in &explanation.waits {
-            print::result(format_args!("\n{}", describe(wait).join("\n  ")))?;
+            let lines: Vec<_> = describe(wait).iter().map(|line| print::printable(line)).collect();
+            print::result(format_args!("\n{}", lines.join("\n  ")))?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -195,7 +195,7 @@ class Job(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., mode: _Optional[_Union[Mode, str]] = ..., priority: _Optional[int] = ..., queued_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., num_executors: _Optional[int] = ..., error: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("name", "tasks", "running", "paused", "succeeded", "failed", "skipped", "gang", "fell_back", "region", "ready_at", "vcores", "pausable", "restartable", "time_limit_seconds", "memory_bytes", "resources", "uncounted", "peak_memory_bytes", "cpu_seconds")
+    __slots__ = ("name", "tasks", "running", "paused", "succeeded", "failed", "skipped", "gang", "fell_back", "region", "ready_at", "vcores", "pausable", "restartable", "time_limit_seconds", "memory_bytes", "resources", "uncounted", "peak_memory_bytes", "cpu_seconds", "cancelled")
     class ResourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -223,6 +223,7 @@ class Stage(_message.Message):
     UNCOUNTED_FIELD_NUMBER: _ClassVar[int]
     PEAK_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
     name: str
     tasks: int
     running: int
@@ -243,7 +244,8 @@ class Stage(_message.Message):
     uncounted: bool
     peak_memory_bytes: int
     cpu_seconds: float
-    def __init__(self, name: _Optional[str] = ..., tasks: _Optional[int] = ..., running: _Optional[int] = ..., paused: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., gang: bool = ..., fell_back: bool = ..., region: _Optional[str] = ..., ready_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., vcores: _Optional[int] = ..., pausable: bool = ..., restartable: bool = ..., time_limit_seconds: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., resources: _Optional[_Mapping[str, int]] = ..., uncounted: bool = ..., peak_memory_bytes: _Optional[int] = ..., cpu_seconds: _Optional[float] = ...) -> None: ...
+    cancelled: int
+    def __init__(self, name: _Optional[str] = ..., tasks: _Optional[int] = ..., running: _Optional[int] = ..., paused: _Optional[int] = ..., succeeded: _Optional[int] = ..., failed: _Optional[int] = ..., skipped: _Optional[int] = ..., gang: bool = ..., fell_back: bool = ..., region: _Optional[str] = ..., ready_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., vcores: _Optional[int] = ..., pausable: bool = ..., restartable: bool = ..., time_limit_seconds: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., resources: _Optional[_Mapping[str, int]] = ..., uncounted: bool = ..., peak_memory_bytes: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., cancelled: _Optional[int] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
     __slots__ = ("active",)
@@ -370,14 +372,18 @@ class Holder(_message.Message):
     def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., vcores: _Optional[int] = ...) -> None: ...
 
 class RetryJobRequest(_message.Message):
-    __slots__ = ("id", "memory_bytes", "time_limit_seconds")
+    __slots__ = ("id", "memory_bytes", "time_limit_seconds", "memory", "time_limit")
     ID_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
     id: str
     memory_bytes: int
     time_limit_seconds: float
-    def __init__(self, id: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ...) -> None: ...
+    memory: str
+    time_limit: str
+    def __init__(self, id: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ..., memory: _Optional[str] = ..., time_limit: _Optional[str] = ...) -> None: ...
 
 class ReadOutputRequest(_message.Message):
     __slots__ = ("job", "live", "skip_bytes")

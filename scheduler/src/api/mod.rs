@@ -12,7 +12,7 @@ pub mod why;
 
 use futures::stream::BoxStream;
 use gangway_common::JobId;
-use gangway_lifecycle::{Job, Raise};
+use gangway_lifecycle::Job;
 use gangway_proto::v1::{self, scheduler_server};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -95,7 +95,7 @@ impl scheduler_server::Scheduler for Api {
 
     async fn find_upload(&self, request: Request<v1::UploadRef>) -> Answer<v1::UploadFound> {
         let digest = request.get_ref().sha256.parse().map_err(Status::invalid_argument)?;
-        Ok(Response::new(v1::UploadFound { found: self.uploads.renew(digest).await? }))
+        Ok(Response::new(v1::UploadFound { found: self.uploads.has_whole(digest).await? }))
     }
 
     async fn get_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
@@ -146,11 +146,7 @@ impl scheduler_server::Scheduler for Api {
 
     async fn retry_job(&self, request: Request<v1::RetryJobRequest>) -> Answer<v1::Job> {
         let request = request.into_inner();
-        let raise =
-            Raise { memory: request.memory_bytes, time_limit: submit::duration(request.time_limit_seconds)? };
-        if raise.time_limit.is_some_and(|limit| limit.is_zero()) {
-            return Err(Status::invalid_argument("a time limit must be above zero"));
-        }
+        let raise = submit::raise(&request)?;
         self.with_job(&request.id, move |core, id| {
             let retried = core.cluster.retry(id, raise);
             retried.map_err(|error| Status::failed_precondition(format!("cannot retry job {id}: {error}")))

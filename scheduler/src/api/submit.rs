@@ -6,7 +6,8 @@ use gangway_admission::Wait;
 use gangway_common::job_file::{JobFile, Overrides, Upload, Uploads};
 use gangway_common::limits;
 use gangway_common::plan::{Mode, Plan};
-use gangway_lifecycle::SubmitError;
+use gangway_common::units::{parse_duration, parse_size};
+use gangway_lifecycle::{Raise, SubmitError};
 use gangway_proto::v1;
 use tonic::Status;
 
@@ -74,7 +75,29 @@ fn compile(request: &v1::SubmitJobRequest, uploads: Uploads) -> Result<Plan, Sta
     file.compile().map_err(|error| Status::invalid_argument(format!("{:.1500}", error.to_string())))
 }
 
-pub fn duration(seconds: Option<f64>) -> Result<Option<Duration>, Status> {
+pub fn raise(request: &v1::RetryJobRequest) -> Result<Raise, Status> {
+    let written_memory = request.memory.as_deref().map(parse_size).transpose();
+    let written_limit = request.time_limit.as_deref().map(parse_duration).transpose();
+    let memory = either("memory", request.memory_bytes, written_memory)?;
+    let time_limit = either("time_limit", duration(request.time_limit_seconds)?, written_limit)?;
+    if time_limit.is_some_and(|limit| limit.is_zero()) {
+        return Err(Status::invalid_argument("a time limit must be above zero"));
+    }
+    Ok(Raise { memory, time_limit })
+}
+
+fn either<T>(
+    field: &str,
+    number: Option<T>,
+    written: Result<Option<T>, String>,
+) -> Result<Option<T>, Status> {
+    match (number, written.map_err(Status::invalid_argument)?) {
+        (Some(_), Some(_)) => Err(Status::invalid_argument(format!("`{field}` is given twice"))),
+        (number, written) => Ok(number.or(written)),
+    }
+}
+
+fn duration(seconds: Option<f64>) -> Result<Option<Duration>, Status> {
     let convert = |seconds| {
         Duration::try_from_secs_f64(seconds)
             .map_err(|_| Status::invalid_argument(format!("{seconds} is not a number of seconds")))

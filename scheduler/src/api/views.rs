@@ -9,6 +9,7 @@ use gangway_proto::v1;
 pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
     let stage = |id| {
         let (progress, paused) = (&job[id], cluster.paused_tasks(job, id));
+        let ended = progress.succeeded + progress.failed + progress.skipped();
         v1::Stage {
             name: job.plan[id].name.clone(),
             tasks: job.plan[id].tasks,
@@ -17,6 +18,7 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
             succeeded: progress.succeeded,
             failed: progress.failed,
             skipped: progress.skipped(),
+            cancelled: job.finished_at.map_or(0, |_| job.plan[id].tasks.saturating_sub(ended)),
             gang: progress.is_gang(),
             fell_back: progress.fell_back,
             region: job.plan[job.leader(id)].name.clone(),

@@ -32,6 +32,8 @@ pub struct Workload {
     pub jobs: Vec<Job>,
     /// How many rows of a log were left out, since they never ran or could not have.
     pub skipped: usize,
+    /// A log did not say how many processors its machine had.
+    pub is_size_guessed: bool,
 }
 
 /// One line of a JSON Lines workload. Times are in seconds.
@@ -102,13 +104,20 @@ impl Job {
 
 impl Workload {
     /// Reads JSON Lines, or an SWF log if the name has `.swf` in it. Either may end in `.gz`.
-    pub fn read(path: &Path) -> anyhow::Result<Workload> {
+    /// `vcores` replaces the size in a log's header.
+    pub fn read(path: &Path, vcores: Option<u32>) -> anyhow::Result<Workload> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let file: Box<dyn Read> =
             if name.ends_with(".gz") { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let lines = lines(BufReader::new(file));
-        let read = if name.contains(".swf") { swf::read(lines) } else { jsonl::read(lines) };
+        let is_log = name.contains(".swf");
+        ensure!(
+            is_log || vcores.is_none(),
+            "--vcores is for SWF logs; {} states its own cluster",
+            path.display()
+        );
+        let read = if is_log { swf::read(lines, vcores) } else { jsonl::read(lines) };
         let mut workload = read.with_context(|| path.display().to_string())?;
         ensure!(!workload.jobs.is_empty(), "{} has no job that could run", path.display());
         workload.jobs.sort_by(|one, other| one.submit.total_cmp(&other.submit));

@@ -10,8 +10,11 @@ const FIELDS: usize = 18;
 /// These statuses mark the parts of a job that was swapped out. The job also has a row of its own.
 const PARTIAL: [f64; 3] = [2.0, 3.0, 4.0];
 
-pub fn read(lines: impl Iterator<Item = anyhow::Result<(usize, String)>>) -> anyhow::Result<Workload> {
-    let (mut processors, mut nodes) = (None, None);
+pub fn read(
+    lines: impl Iterator<Item = anyhow::Result<(usize, String)>>,
+    vcores: Option<u32>,
+) -> anyhow::Result<Workload> {
+    let (mut processors, mut nodes) = (vcores, None);
     let (mut workload, mut tasks) = (Workload::default(), 0);
     for line in lines {
         let (number, text) = line?;
@@ -33,6 +36,7 @@ pub fn read(lines: impl Iterator<Item = anyhow::Result<(usize, String)>>) -> any
     // A node can have several processors, so a job that is wider shows that there are more.
     let widest = workload.jobs.iter().map(|job| job.seconds.len() as u32).max();
     workload.executors = vec![processors.or(nodes.max(widest)).unwrap_or(1)];
+    workload.is_size_guessed = processors.is_none();
     let all = std::mem::take(&mut workload.jobs);
     let (fit, unfit): (Vec<_>, Vec<_>) = all.into_iter().partition(|job| workload.check(job).is_ok());
     Ok(Workload { jobs: fit, skipped: workload.skipped + unfit.len(), ..workload })

@@ -86,7 +86,7 @@ function node(stage, { x, y }) {
   const progress = (name, tasks) =>
     svg("rect", { x: 10, y: 50, width: (inner * tasks) / stage.tasks, height: 7, style: { fill: colour(name) } });
   const [ended, letters] = [stage.succeeded + stage.failed, [...stage.name]];
-  const notes = ["running", "paused", "failed", "skipped"].filter((word) => stage[word] > 0);
+  const notes = ["running", "paused", "failed", "skipped", "cancelled"].filter((word) => stage[word] > 0);
   const words = [`${number(stage.succeeded)}/${stage.uncounted ? "?" : number(stage.tasks)}`,
     ...notes.map((word) => `${number(stage[word])} ${word}`)].join(", ");
   return svg("svg", { x, y, width: NODE.width, height: NODE.height },
