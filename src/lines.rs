@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use gangway_client::{Stream, v1};
 use indicatif::ProgressBar;
 
-use crate::print::total;
+use crate::print::{printable, total};
 
 /// A line that has no end by this length is shown as it is.
 const LONGEST_LINE: usize = 1 << 20;
@@ -72,9 +72,10 @@ impl Lines {
         if self.style == Style::Raw {
             return self.ready.extend_from_slice(&chunk.data);
         }
+        let stage = printable(&chunk.stage);
         let label = match chunk.attempt {
-            1 => format!("[{} {}] ", chunk.stage, chunk.task),
-            attempt => format!("[{} {}, attempt {attempt}] ", chunk.stage, chunk.task),
+            1 => format!("[{stage} {}] ", chunk.task),
+            attempt => format!("[{stage} {}, attempt {attempt}] ", chunk.task),
         };
         let mut text = self.unfinished.remove(&label).unwrap_or_default();
         text.extend_from_slice(&chunk.data);

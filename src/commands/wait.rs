@@ -16,7 +16,11 @@ impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
         let mut code = ExitCode::SUCCESS;
         for id in &self.jobs {
-            let job = follow::to_end(&client, id, &follow::progress_bar()).await?;
+            let ended = match follow::to_end(&client, id, &follow::progress_bar()).await {
+                Ok(job) => Ok(job),
+                Err(error) => Err(error.downcast()?),
+            };
+            let Some(job) = print::unless_refused(ended, &mut code)? else { continue };
             if print::ending(&job) != ExitCode::SUCCESS {
                 code = ExitCode::FAILURE;
             }
