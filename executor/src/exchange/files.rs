@@ -1,9 +1,9 @@
 //! Files in the work folder, each counted against its job's quota and deleted when it is dropped.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use gangway_common::protocol::{Failure, Outcome};
 use tempfile::{NamedTempFile, TempPath};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::off_loop;
 use crate::work_dir::WorkDir;
@@ -31,10 +32,28 @@ impl Disk {
     }
 }
 
+pub fn damaged() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it is damaged: a checksum does not match")
+}
+
+/// Whether a read has failed because the file is no longer what was written.
+pub fn is_damage(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound)
+}
+
 pub fn disk_failure(error: io::Error) -> Outcome {
+    if is_damage(&error) {
+        return Outcome::Interrupted(format!("data between stages was lost from the executor's disk: {error}"));
+    }
     Outcome::Failed(Failure::Other(format!(
         "cannot keep data between stages on the executor's disk: {error}"
     )))
+}
+
+/// Where some bytes are in a [`ScratchFile`], and what they must be when they are read.
+pub struct Kept {
+    range: Range<u64>,
+    checksum: u64,
 }
 
 /// It exists on disk only once something is written.
@@ -67,7 +86,13 @@ impl ScratchFile {
             Some(file) => file,
             None => {
                 let work_dir = self.disk.work_dir.clone();
-                let created = off_loop(move || NamedTempFile::new_in(&work_dir.exchange));
+                let created = off_loop(move || {
+                    NamedTempFile::new_in(&work_dir.exchange).or_else(|_| {
+                        // A host's cleaner can have taken the folder while it was empty.
+                        DirBuilder::new().recursive(true).mode(0o700).create(&work_dir.exchange)?;
+                        NamedTempFile::new_in(&work_dir.exchange)
+                    })
+                });
                 let (file, path) = created.await?.into_parts();
                 self.path = Some(path);
                 self.file.insert(Arc::new(file)).clone()
@@ -83,10 +108,21 @@ impl ScratchFile {
         self.file = None;
     }
 
+    /// Appends what is to be read back with [`Self::read`].
+    pub async fn keep(&mut self, data: Bytes) -> io::Result<Kept> {
+        Ok(Kept { checksum: xxh3_64(&data), range: self.append(data).await? })
+    }
+
     /// Only before it is closed.
-    pub async fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+    pub async fn read(&self, Kept { range, checksum }: Kept) -> io::Result<Bytes> {
         let file = self.file.clone().ok_or(io::ErrorKind::NotFound)?;
-        off_loop(move || read_range(&file, range)).await
+        let read = move || Some(read_range(&file, range)?).filter(|data| xxh3_64(data) == checksum).ok_or_else(damaged);
+        off_loop(read).await.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.name())))
+    }
+
+    /// For messages.
+    pub fn name(&self) -> String {
+        self.path.as_ref().map_or("its file".into(), |path| path.display().to_string())
     }
 
     pub fn path(&self) -> io::Result<&std::path::Path> {

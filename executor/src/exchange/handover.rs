@@ -11,7 +11,7 @@ use gangway_proto::executor::{Copied, CopyRequest, Producer};
 use tonic::Status;
 
 use super::Exchange;
-use super::files::read_range;
+use super::files::{is_damage, read_range};
 use super::store::Stored;
 use crate::off_loop;
 
@@ -66,16 +66,22 @@ impl Exchange {
     }
 }
 
+/// Files are copied with their checksums, and one that is missing or cut short is copied as far as it goes.
+/// So damage holds no executor back from leaving, and a reader that meets it has the output made again.
 pub(super) fn pieces(files: VecDeque<Arc<Stored>>) -> impl Stream<Item = Result<Copied, Status>> {
     futures::stream::try_unfold((files, 0), |(mut files, start)| async move {
         let Some(stored) = files.front().cloned() else { return Ok(None) };
-        let end = stored.file.len().min(start + PIECE_BYTES);
-        let last = end == stored.file.len();
-        let runs = files.pop_front_if(|_| last).map(|stored| stored.runs.clone()).unwrap_or_default();
+        let len = stored.file.len();
+        let end = len.min(start + PIECE_BYTES);
         let read = move || {
             if start == end { Ok(Default::default()) } else { read_range(&stored.file.open()?, start..end) }
         };
-        let data = off_loop(read).await.map_err(|error| Status::data_loss(error.to_string()))?;
+        let (data, last) = match off_loop(read).await {
+            Ok(data) => (data, end == len),
+            Err(error) if is_damage(&error) => (Default::default(), true),
+            Err(error) => return Err(Status::data_loss(error.to_string())),
+        };
+        let runs = files.pop_front_if(|_| last).map(|stored| stored.runs.clone()).unwrap_or_default();
         Ok(Some((Copied { data, runs, last }, (files, if last { 0 } else { end }))))
     })
 }

@@ -1,7 +1,6 @@
 //! Where the writers of pipelined edges meet a reader's stdin, or one of its named inputs.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use gangway_proto::executor::{Channel, Delivery};
 use tokio::sync::mpsc;
 
 use super::Exchange;
-use super::files::{Disk, ScratchFile, disk_failure};
+use super::files::{Disk, Kept, ScratchFile, disk_failure};
 
 /// How many pieces may wait for a reader before its writers do.
 const DEPTH: usize = 8;
@@ -167,7 +166,7 @@ pub struct Inbox {
 struct Spill {
     file: ScratchFile,
     /// No queue is empty. The flag says that a piece stops in the middle of a record.
-    queues: BTreeMap<Source, VecDeque<(Range<u64>, bool)>>,
+    queues: BTreeMap<Source, VecDeque<(Kept, bool)>>,
 }
 
 impl Inbox {
@@ -193,8 +192,8 @@ impl Inbox {
                     let fresh =
                         || Spill { file: ScratchFile::new(self.disk.clone()), queues: BTreeMap::new() };
                     let spill = self.spill.get_or_insert_with(fresh);
-                    let range = spill.file.append(data).await.map_err(disk_failure)?;
-                    spill.queues.entry(source).or_default().push_back((range, partial));
+                    let kept = spill.file.keep(data).await.map_err(disk_failure)?;
+                    spill.queues.entry(source).or_default().push_back((kept, partial));
                 }
             }
         }
@@ -203,10 +202,10 @@ impl Inbox {
     async fn next_spilled(&mut self) -> std::io::Result<Option<(Source, Bytes)>> {
         let Some(spill) = &mut self.spill else { return Ok(None) };
         let Some(source) = self.owner.or(spill.queues.keys().next().copied()) else { return Ok(None) };
-        let Some((range, partial)) = spill.queues.get_mut(&source).and_then(VecDeque::pop_front) else {
+        let Some((kept, partial)) = spill.queues.get_mut(&source).and_then(VecDeque::pop_front) else {
             return Ok(None);
         };
-        let data = spill.file.read(range).await?;
+        let data = spill.file.read(kept).await?;
         if spill.queues[&source].is_empty() {
             spill.queues.remove(&source);
         }

@@ -15,6 +15,7 @@ mod outlets;
 mod parked;
 mod peers;
 mod router;
+mod run;
 mod service;
 mod shelf;
 mod store;
@@ -28,7 +29,7 @@ use gangway_common::{AttemptId, ExecutorId, JobId, StageId};
 use parking_lot::Mutex;
 
 pub use fetch::Fetch;
-pub use files::{ScratchFile, disk_failure};
+pub use files::{Kept, ScratchFile, disk_failure};
 pub use inbox::{Inbox, InboxRegistration, Source};
 pub use meeting::{Meeting, Pooled};
 pub use outlets::Outlets;

@@ -45,7 +45,7 @@ impl Outlets {
             let (edge, readers) = (plan.edge(reader), plan[reader.stage].tasks);
             let router = Router::new(edge, writer, readers, store.disk.clone());
             let sink = match layout.and_then(|layout| layout.executors_of(reader.stage)) {
-                None => Sink::Materialized(RunWriter::new(outlet, router.partitions())),
+                None => Sink::Materialized(RunWriter::new(id, outlet, router.partitions())),
                 Some(executors) => {
                     let channel = Channel {
                         attempt: id.attempt.0,

@@ -1,6 +1,6 @@
 //! Materialized output in an object store, where an executor leaves it that has no peer.
 //!
-//! Each task's file is copied as it is, and its list of runs goes in a second object.
+//! Each task's file is copied as it is, and its list of runs goes in a second object, with a checksum.
 
 use std::io;
 use std::ops::Range;
@@ -12,9 +12,11 @@ use gangway_common::protocol::Handover;
 use gangway_common::{AttemptId, ExecutorId};
 use gangway_objects::{AT_ONCE, Place, Upload};
 use gangway_proto::executor::{Copied, FetchRequest, Producer, Run};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Exchange;
 use super::handover::pieces;
+use super::run::{seal, unseal};
 use super::service::{FetchStream, partition_of};
 use super::store::Indexed;
 
@@ -27,7 +29,11 @@ pub struct Parked {
 
 impl Indexed for Parked {
     type Open = Place;
-    const BLOCK_BYTES: u64 = 2 << 20;
+    const BLOCKS_AT_ONCE: u64 = 8;
+
+    fn name(&self) -> String {
+        self.place.to_string()
+    }
 
     fn runs(&self) -> &[Run] {
         &self.runs
@@ -75,8 +81,10 @@ impl Exchange {
         while let Some(Copied { data, runs, last }) = pieces.try_next().await.map_err(lost)? {
             upload.write(&data).await?;
             if last {
-                let runs: Vec<_> = runs.iter().map(|run| (run.outlet, run.partitions, run.offset)).collect();
-                folder.join(&format!("{name}.json")).write(serde_json::to_vec(&runs)?.into()).await?;
+                let runs: Vec<_> = runs.iter().map(|run| (run.outlet, run.partitions, run.offset, run.seed)).collect();
+                let mut index = serde_json::to_vec(&runs)?;
+                seal(&mut index, 0, xxh3_64(name.as_bytes()));
+                folder.join(&format!("{name}.runs")).write(index.into()).await?;
             }
         }
         upload.finish().await
@@ -92,8 +100,11 @@ impl Exchange {
 
 async fn load(folder: Place, producer: Producer) -> io::Result<Arc<Parked>> {
     let name = file_name(producer);
-    let runs: Vec<_> = serde_json::from_slice(&folder.join(&format!("{name}.json")).read().await?)?;
+    let place = folder.join(&format!("{name}.runs"));
+    let index = place.read().await.and_then(|index| unseal(index, xxh3_64(name.as_bytes())));
+    let index = index.map_err(|error| io::Error::other(format!("{place}: {error}")))?;
+    let runs: Vec<_> = serde_json::from_slice(&index)?;
     let runs =
-        runs.into_iter().map(|(outlet, partitions, offset)| Run { outlet, partitions, offset }).collect();
+        runs.into_iter().map(|(outlet, partitions, offset, seed)| Run { outlet, partitions, offset, seed }).collect();
     Ok(Arc::new(Parked { place: folder.join(&name), runs }))
 }

@@ -10,11 +10,10 @@ use gangway_proto::executor::Piece;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::buckets::{Buckets, Rule};
-use super::files::{Disk, ScratchFile};
+use super::files::{Disk, Kept, ScratchFile};
 use super::framer::{Frame, Framer};
 use crate::records::{Columns, Key, Splitter, announce};
 
-const REPLAY_BYTES: u64 = 256 << 10;
 /// Roughly the most that is passed on at once.
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -41,8 +40,9 @@ struct Parser {
 struct LongRecord {
     file: ScratchFile,
     hash: Xxh3Default,
-    /// Its reader, and how much has been passed on.
-    replay: Option<(u32, u64)>,
+    /// What has not been passed on.
+    parts: VecDeque<Kept>,
+    reader: Option<u32>,
 }
 
 impl Router {
@@ -137,22 +137,28 @@ impl Router {
             Box::new(LongRecord {
                 file: ScratchFile::new(self.disk.clone()),
                 hash: Xxh3Default::new(),
-                replay: None,
+                parts: VecDeque::new(),
+                reader: None,
             })
         };
         let long = self.long.get_or_insert_with(fresh);
         long.hash.update(&data[..data.len() - usize::from(last && self.format.records != Records::Bytes)]);
-        long.replay = last.then(|| (self.buckets.choose(|| long.hash.digest()), 0));
-        long.file.append(data).await.map(drop)
+        long.reader = last.then(|| self.buckets.choose(|| long.hash.digest()));
+        if !data.is_empty() {
+            long.parts.push_back(long.file.keep(data).await?);
+        }
+        Ok(())
     }
 
     async fn replay(&mut self) -> io::Result<Option<Piece>> {
-        let Some(LongRecord { file, replay: Some((reader, start)), .. }) = self.long.as_deref_mut() else {
+        let Some(LongRecord { file, parts, reader: Some(reader), .. }) = self.long.as_deref_mut() else {
             return Ok(None);
         };
-        let end = file.len().min(*start + REPLAY_BYTES);
-        let data = file.read(std::mem::replace(start, end)..end).await?;
-        let piece = Piece { reader: Some(*reader), data, partial: end < file.len() };
+        let data = match parts.pop_front() {
+            Some(part) => file.read(part).await?,
+            None => Bytes::new(),
+        };
+        let piece = Piece { reader: Some(*reader), data, partial: !parts.is_empty() };
         self.long.take_if(|_| !piece.partial);
         Ok(Some(piece))
     }

@@ -1,8 +1,7 @@
 //! Materialized output: one indexed file for each task.
 //!
-//! The file is a series of runs. A run holds a few megabytes for one reading stage: first where each
-//! partition's bytes begin and end, then those bytes. So neither writing nor reading needs memory that
-//! grows with the data.
+//! The file is a series of [runs](super::run), so neither writing nor reading needs memory that grows with
+//! the data. No byte of it is passed on before it has been checked.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -11,18 +10,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use gangway_common::{AttemptId, ExecutorId, StageId, TaskAttempt};
 use gangway_proto::executor::{Block, Piece, Run};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::files::{Disk, ScratchFile, read_range};
+use super::run;
 use crate::work_dir::WorkDir;
 
 const RUN_BYTES: usize = 4 << 20;
-const BOUND_BYTES: u64 = size_of::<u32>() as u64;
 
 type StageOutputs = FxHashMap<(u32, AttemptId), Arc<Stored>>;
 type Moves = FxHashMap<(StageId, u32, AttemptId), (Instant, ExecutorId)>;
@@ -85,13 +85,16 @@ impl Stored {
 pub struct RunWriter {
     outlet: u32,
     partitions: u32,
+    seed: u64,
     pieces: Vec<Piece>,
     bytes: usize,
 }
 
 impl RunWriter {
-    pub fn new(outlet: u32, partitions: u32) -> Self {
-        RunWriter { outlet, partitions, pieces: Vec::new(), bytes: 0 }
+    pub fn new(id: TaskAttempt, outlet: u32, partitions: u32) -> Self {
+        let task = u64::from(id.task.stage.0) << 32 | u64::from(id.task.index);
+        let seed = xxh3_64_with_seed(&task.to_le_bytes(), id.attempt.0);
+        RunWriter { outlet, partitions, seed, pieces: Vec::new(), bytes: 0 }
     }
 
     /// Returns whether the run is full.
@@ -106,18 +109,13 @@ impl RunWriter {
             return Ok(());
         }
         self.pieces.sort_by_key(|piece| piece.reader);
-        let mut sizes = vec![0; self.partitions as usize + 1];
-        self.pieces.iter().for_each(|piece| sizes[piece.reader() as usize + 1] += piece.data.len() as u32);
-        let mut run =
-            Vec::with_capacity(sizes.len() * BOUND_BYTES as usize + std::mem::take(&mut self.bytes));
-        let mut bound = sizes.len() as u32 * BOUND_BYTES as u32;
-        for size in sizes {
-            bound += size;
-            run.extend(bound.to_le_bytes());
-        }
-        self.pieces.drain(..).for_each(|piece| run.extend_from_slice(&piece.data));
-        let offset = stored.file.append(run.into()).await?.start;
-        stored.runs.push(Run { outlet: self.outlet, partitions: self.partitions, offset });
+        let RunWriter { outlet, partitions, seed, .. } = *self;
+        let run = Run { outlet, partitions, offset: stored.file.len(), seed };
+        let bytes = run::encode(run, &self.pieces);
+        self.pieces.clear();
+        self.bytes = 0;
+        stored.file.append(bytes.into()).await?;
+        stored.runs.push(run);
         Ok(())
     }
 }
@@ -125,9 +123,10 @@ impl RunWriter {
 /// One task's file, wherever it lies.
 pub trait Indexed: Send + Sync + 'static {
     type Open: Send;
-    /// How much is worth reading at once.
-    const BLOCK_BYTES: u64;
+    /// How many blocks are worth reading at once.
+    const BLOCKS_AT_ONCE: u64;
 
+    fn name(&self) -> String;
     fn runs(&self) -> &[Run];
     fn open(&self) -> io::Result<Self::Open>;
     fn read(file: &Self::Open, range: Range<u64>) -> io::Result<Bytes>;
@@ -135,7 +134,11 @@ pub trait Indexed: Send + Sync + 'static {
 
 impl Indexed for Stored {
     type Open = File;
-    const BLOCK_BYTES: u64 = 256 << 10;
+    const BLOCKS_AT_ONCE: u64 = 1;
+
+    fn name(&self) -> String {
+        self.file.name()
+    }
 
     fn runs(&self) -> &[Run] {
         &self.runs
@@ -171,24 +174,35 @@ impl<F: Indexed> PartitionReader<F> {
         self.producers.is_empty()
     }
 
-    /// About one block's worth of bytes, which can come from many small files.
+    /// About one read's worth of bytes, which can come from many small files.
     pub fn next_blocks(&mut self) -> io::Result<Vec<Block>> {
-        let (mut blocks, mut bytes) = (Vec::new(), 0);
-        while let Some(stored) = self.producers.front().filter(|_| bytes < F::BLOCK_BYTES) {
+        self.read_blocks().map_err(|error| {
+            let name = self.producers.front().map(|stored| stored.name()).unwrap_or_default();
+            tracing::warn!("cannot read {name}, so it will be made again: {error}");
+            io::Error::new(error.kind(), format!("{name}: {error}"))
+        })
+    }
+
+    fn read_blocks(&mut self) -> io::Result<Vec<Block>> {
+        let (mut blocks, mut bytes, most) = (Vec::new(), 0, F::BLOCKS_AT_ONCE * run::BLOCK_BYTES);
+        while let Some(stored) = self.producers.front().filter(|_| bytes < most) {
             if let Some(file) = self.file.as_ref().filter(|_| !self.left.is_empty()) {
-                let range = self.left.start..self.left.end.min(self.left.start + F::BLOCK_BYTES);
+                let range = self.left.start..self.left.end.min(self.left.start + most);
                 (bytes, self.left.start) = (bytes + range.end - range.start, range.end);
-                blocks.push(Block { data: F::read(file, range)?, last: false });
+                let (mut read, seed) = (F::read(file, range.clone())?, stored.runs()[self.run - 1].seed);
+                for start in range.step_by(run::BLOCK_BYTES as usize) {
+                    let block = read.split_to(read.len().min(run::BLOCK_BYTES as usize));
+                    let data = run::unseal(block, seed ^ start)?;
+                    let skipped = self.skip.min(data.len() as u64);
+                    self.skip -= skipped;
+                    blocks.push(Block { data: data.slice(skipped as usize..), last: false });
+                }
             } else if let Some(&run) = stored.runs().get(self.run) {
                 self.run += 1;
                 if run.outlet == self.outlet && self.partition < run.partitions {
                     let file = self.file.take().map_or_else(|| stored.open(), Ok)?;
-                    let at = run.offset + u64::from(self.partition) * BOUND_BYTES;
-                    let mut bounds = F::read(self.file.insert(file), at..at + 2 * BOUND_BYTES)?;
-                    let mut bound = || run.offset + u64::from(bounds.get_u32_le());
-                    let (start, end) = (bound(), bound());
-                    let skipped = self.skip.min(end.saturating_sub(start));
-                    (self.left, self.skip) = (start + skipped..end, self.skip - skipped);
+                    let entry = F::read(self.file.insert(file), run::entry(run, self.partition))?;
+                    self.left = run::bounds(run, self.partition, entry)?;
                 }
             } else {
                 blocks.push(Block { last: true, ..Block::default() });

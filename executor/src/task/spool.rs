@@ -4,7 +4,6 @@
 //! input that is not being read goes to disk, but only while some other input is waiting for data.
 //! Otherwise the task is merely slow, and backpressure is right.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -14,7 +13,7 @@ use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc};
 
 use super::Task;
 use super::feed::{Port, Short};
-use crate::exchange::{Inbox, ScratchFile, disk_failure};
+use crate::exchange::{Inbox, Kept, ScratchFile, disk_failure};
 
 /// How long an input has to stand still before it counts as not being read.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -43,7 +42,7 @@ impl Drop for Hungry<'_> {
 
 enum Waiting<'a> {
     InMemory(Bytes, SemaphorePermit<'a>),
-    OnDisk(Arc<Mutex<ScratchFile>>, Range<u64>),
+    OnDisk(Arc<Mutex<ScratchFile>>, Kept),
 }
 
 pub(super) async fn pass_on(
@@ -73,9 +72,9 @@ pub(super) async fn pass_on(
                 (Some(room), _) => Waiting::InMemory(data, room),
                 (None, file) => {
                     let file = file.expect("the wait ends with room or with a file");
-                    let range = file.lock().await.append(data).await.map_err(disk_failure)?;
-                    spilling = (range.end < FILE_BYTES).then(|| file.clone());
-                    Waiting::OnDisk(file, range)
+                    let kept = file.lock().await.keep(data).await.map_err(disk_failure)?;
+                    spilling = (file.lock().await.len() < FILE_BYTES).then(|| file.clone());
+                    Waiting::OnDisk(file, kept)
                 }
             };
             _ = queue.send((source, waiting));
@@ -87,8 +86,8 @@ pub(super) async fn pass_on(
         while let Some((source, waiting)) = queued.recv().await {
             match waiting {
                 Waiting::InMemory(data, _room) => port.write(source, data).await?,
-                Waiting::OnDisk(file, range) => {
-                    let data = file.lock().await.read(range).await.map_err(disk_failure)?;
+                Waiting::OnDisk(file, kept) => {
+                    let data = file.lock().await.read(kept).await.map_err(disk_failure)?;
                     port.write(source, data).await?;
                 }
             }
