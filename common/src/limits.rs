@@ -25,5 +25,10 @@ pub const NAMED_INPUTS: usize = 64;
 pub const RULES: usize = 10_000;
 /// The labels, the taints or the named resources of one executor.
 pub const TRAITS: usize = 1000;
+/// An attempt's log keeps this much of its start, and this much of its end.
+pub const LOG_HEAD_BYTES: usize = 8 << 20;
+pub const LOG_TAIL_BYTES: usize = 1 << 20;
+/// Of each stream of a failed task, for its job's status.
+pub const LAST_WORDS_BYTES: usize = 2 << 10;
 /// A record that has to be read whole: one of `csv` or `jsonl`, or one with a key.
 pub const RECORD_BYTES: usize = 128 << 20;

@@ -253,6 +253,11 @@ pub struct Output {
     pub bytes: Bytes,
 }
 
+/// A line of Gangway's own, among what a task wrote.
+pub fn log_note(text: &str) -> String {
+    format!("\n[gangway: {text}]\n")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,

@@ -38,12 +38,17 @@ pub fn damaged() -> io::Error {
 
 /// Whether a read has failed because the file is no longer what was written.
 pub fn is_damage(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound)
+    matches!(
+        error.kind(),
+        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound
+    )
 }
 
 pub fn disk_failure(error: io::Error) -> Outcome {
     if is_damage(&error) {
-        return Outcome::Interrupted(format!("data between stages was lost from the executor's disk: {error}"));
+        return Outcome::Interrupted(format!(
+            "data between stages was lost from the executor's disk: {error}"
+        ));
     }
     Outcome::Failed(Failure::Other(format!(
         "cannot keep data between stages on the executor's disk: {error}"
@@ -116,8 +121,12 @@ impl ScratchFile {
     /// Only before it is closed.
     pub async fn read(&self, Kept { range, checksum }: Kept) -> io::Result<Bytes> {
         let file = self.file.clone().ok_or(io::ErrorKind::NotFound)?;
-        let read = move || Some(read_range(&file, range)?).filter(|data| xxh3_64(data) == checksum).ok_or_else(damaged);
-        off_loop(read).await.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.name())))
+        let read = move || {
+            Some(read_range(&file, range)?).filter(|data| xxh3_64(data) == checksum).ok_or_else(damaged)
+        };
+        off_loop(read)
+            .await
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.name())))
     }
 
     /// For messages.

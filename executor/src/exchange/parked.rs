@@ -81,7 +81,8 @@ impl Exchange {
         while let Some(Copied { data, runs, last }) = pieces.try_next().await.map_err(lost)? {
             upload.write(&data).await?;
             if last {
-                let runs: Vec<_> = runs.iter().map(|run| (run.outlet, run.partitions, run.offset, run.seed)).collect();
+                let runs: Vec<_> =
+                    runs.iter().map(|run| (run.outlet, run.partitions, run.offset, run.seed)).collect();
                 let mut index = serde_json::to_vec(&runs)?;
                 seal(&mut index, 0, xxh3_64(name.as_bytes()));
                 folder.join(&format!("{name}.runs")).write(index.into()).await?;
@@ -104,7 +105,9 @@ async fn load(folder: Place, producer: Producer) -> io::Result<Arc<Parked>> {
     let index = place.read().await.and_then(|index| unseal(index, xxh3_64(name.as_bytes())));
     let index = index.map_err(|error| io::Error::other(format!("{place}: {error}")))?;
     let runs: Vec<_> = serde_json::from_slice(&index)?;
-    let runs =
-        runs.into_iter().map(|(outlet, partitions, offset, seed)| Run { outlet, partitions, offset, seed }).collect();
+    let runs = runs
+        .into_iter()
+        .map(|(outlet, partitions, offset, seed)| Run { outlet, partitions, offset, seed })
+        .collect();
     Ok(Arc::new(Parked { place: folder.join(&name), runs }))
 }

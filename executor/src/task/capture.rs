@@ -1,23 +1,25 @@
 //! Where a task's stdout and stderr go: to its readers, to its `output`, or to the scheduler.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use gangway_common::protocol::{Outcome, Output, Stream};
+use gangway_common::limits::{LAST_WORDS_BYTES, LOG_HEAD_BYTES, LOG_TAIL_BYTES};
+use gangway_common::protocol::{Outcome, Output, Stream, log_note};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::newest::Newest;
 use super::pipes::Chunks;
 use super::{Task, failed};
 use crate::exchange::Outlets;
 use crate::keeper::lease;
 use crate::output::Part;
 
-/// An attempt's log keeps this much of its start, and this much of its end.
-const LOG_HEAD_BYTES: usize = 8 << 20;
-const LOG_TAIL_BYTES: usize = 1 << 20;
+/// Past its head, a log is sent no more often than this, and no faster than one tail a second.
+const LOG_PACE: Duration = Duration::from_millis(50);
 /// A writer whose readers have gone gets this far to end by itself, and then its own exit counts.
 const UNREAD_TIME: Duration = Duration::from_millis(250);
 const UNREAD_BYTES: usize = 4 << 20;
@@ -29,9 +31,50 @@ pub(super) struct Written {
     part: Option<Part>,
 }
 
+/// What passes between the reading of stdout and the supervision of its task.
+pub(super) struct Reading {
+    /// No reader wants more.
+    pub unread: Notify,
+    /// What is left in the pipe must reach no reader.
+    pub has_failed: Notify,
+    /// Of stdout that the scheduler does not get.
+    last_words: Mutex<Newest>,
+}
+
+impl Reading {
+    pub fn new() -> Reading {
+        let last_words = Mutex::new(Newest::new(LAST_WORDS_BYTES));
+        Reading { unread: Notify::new(), has_failed: Notify::new(), last_words }
+    }
+}
+
 impl Task {
-    /// Passes stdout on until its end.
-    pub(super) async fn read_stdout(&self, mut stdout: Chunks, unread: &Notify) -> Result<Written, Outcome> {
+    /// Passes stdout on until its end, or until the task is known to have failed.
+    pub(super) async fn read_stdout(
+        &self,
+        mut stdout: Chunks,
+        reading: &Reading,
+    ) -> Result<Written, Outcome> {
+        tokio::select! {
+            biased;
+            () = reading.has_failed.notified() => {}
+            written = self.pass_on(&mut stdout, reading) => return written,
+        }
+        while let Ok(Some(chunk)) = stdout.next().await {
+            reading.last_words.lock().push(&chunk);
+        }
+        Err(Outcome::Stopped)
+    }
+
+    /// Sends the end of a failed task's stdout, for its failure's message.
+    pub(super) async fn send_last_words(&self, reading: &Reading) {
+        let (_, bytes) = reading.last_words.lock().take();
+        if !bytes.is_empty() {
+            self.send(Stream::Stdout, bytes.into()).await;
+        }
+    }
+
+    async fn pass_on(&self, stdout: &mut Chunks, reading: &Reading) -> Result<Written, Outcome> {
         let broken = |error| Outcome::Interrupted(format!("cannot read its output: {error}"));
         let (stage, layout) = (self.stage(), self.member.as_ref().map(|member| &*member.layout));
         let open = || Outlets::open(&self.worker.exchange, &self.program.plan, self.id, layout).map(Box::new);
@@ -52,6 +95,9 @@ impl Task {
         let mut digest = Box::new(Xxh3Default::new());
         while let Some(chunk) = stdout.next().await.map_err(broken)? {
             digest.update(&chunk);
+            if !stage.is_final() {
+                reading.last_words.lock().push(&chunk);
+            }
             if let Some(part) = &mut part {
                 Box::pin(part.write(chunk.clone())).await.map_err(|error| self.unwritable(error))?;
             }
@@ -61,7 +107,7 @@ impl Task {
                 && !Box::pin(outlets.write(chunk)).await?
                 && part.is_none()
             {
-                Box::pin(discard(&mut stdout, unread)).await;
+                Box::pin(discard(stdout, &reading.unread)).await;
             }
         }
         Ok(Written { digest: digest.digest(), outlets, part })
@@ -92,28 +138,49 @@ impl Task {
         failed(format!("cannot write to its `output` {folder}: {error}"))
     }
 
+    /// Sends the head of the log whole. After that the task never waits for its log: if it writes more
+    /// than can be sent, the newest lines go, after a mark.
     pub(super) async fn read_stderr(&self, mut stderr: Chunks) {
-        let (mut sent, mut cut, mut tail) = (0, 0, VecDeque::new());
-        while let Ok(Some(chunk)) = stderr.next().await {
-            if sent < LOG_HEAD_BYTES {
-                sent += chunk.len();
-                self.send(Stream::Stderr, chunk).await;
-            } else {
-                tail.extend(&chunk[..]);
-                cut += tail.drain(..tail.len().saturating_sub(LOG_TAIL_BYTES)).len() as u64;
+        let mut sent = 0;
+        while sent < LOG_HEAD_BYTES {
+            let Ok(Some(chunk)) = stderr.next().await else { return };
+            sent += chunk.len();
+            self.send(Stream::Stderr, chunk).await;
+        }
+        Box::pin(self.read_log_tail(stderr)).await
+    }
+
+    async fn read_log_tail(&self, mut stderr: Chunks) {
+        let (unsent, ended) = (Mutex::new(Newest::new(LOG_TAIL_BYTES)), CancellationToken::new());
+        let has_more = Notify::new();
+        let read = async {
+            while let Ok(Some(chunk)) = stderr.next().await {
+                unsent.lock().push(&chunk);
+                has_more.notify_one();
             }
-        }
-        if cut > 0 {
-            self.log(format!("{} of this log were cut here", ByteSize(cut))).await;
-        }
-        if !tail.is_empty() {
-            self.send(Stream::Stderr, Vec::from(tail).into()).await;
-        }
+            ended.cancel();
+        };
+        let send = async {
+            while !(ended.is_cancelled() && unsent.lock().is_empty()) {
+                ended.run_until_cancelled(has_more.notified()).await;
+                let (cut, mut bytes) = unsent.lock().take();
+                let pause = Duration::from_secs_f64(bytes.len() as f64 / LOG_TAIL_BYTES as f64).max(LOG_PACE);
+                if cut > 0 {
+                    let mark = log_note(&format!("{} of this log were cut here", ByteSize(cut)));
+                    bytes = [mark.as_bytes(), &bytes].concat();
+                }
+                if !bytes.is_empty() {
+                    self.send(Stream::Stderr, bytes.into()).await;
+                    ended.run_until_cancelled(tokio::time::sleep(pause)).await;
+                }
+            }
+        };
+        tokio::join!(read, send);
     }
 
     /// Adds a line of Gangway's own to the task's log.
     pub(super) async fn log(&self, note: String) {
-        self.send(Stream::Stderr, format!("\n[gangway: {note}]\n").into()).await;
+        self.send(Stream::Stderr, log_note(&note).into()).await;
     }
 
     async fn send(&self, stream: Stream, bytes: Bytes) {

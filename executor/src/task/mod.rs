@@ -2,6 +2,7 @@
 
 mod capture;
 mod feed;
+mod newest;
 mod pipes;
 mod pmi;
 mod program;

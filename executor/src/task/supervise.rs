@@ -6,8 +6,9 @@ use futures::future::{Fuse, FusedFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use gangway_common::protocol::{Failure, Outcome};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
+use super::capture::Reading;
 use super::feed::variable_for;
 use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
@@ -49,7 +50,7 @@ impl Task {
             steering.mark_changed();
         }
 
-        let (unread, hunger) = (Notify::new(), (inboxes.len() > 1).then(Hunger::default));
+        let (stdout_reading, hunger) = (Reading::new(), (inboxes.len() > 1).then(Hunger::default));
         // Boxed, so that the many tasks which exchange nothing do not carry these large futures.
         let mut feeding = FuturesUnordered::new();
         for (position, (name, pipe)) in inputs.into_iter().enumerate() {
@@ -74,7 +75,7 @@ impl Task {
                 event = keeper.next_event() => match event {
                     Ok((Event::Streams, pipes)) => match Chunks::of_both(pipes) {
                         Ok([stdout, stderr]) => {
-                            reading = Box::pin(this.read_stdout(stdout, &unread)).fuse();
+                            reading = Box::pin(this.read_stdout(stdout, &stdout_reading)).fuse();
                             logging = Box::pin(this.read_stderr(stderr)).fuse();
                             continue;
                         }
@@ -94,7 +95,7 @@ impl Task {
                     Wish::Stop => halt_for(Halt::Fault(Outcome::Stopped)),
                 },
                 () = &mut logging => continue,
-                () = unread.notified() => halt_for(Halt::Unread),
+                () = stdout_reading.unread.notified() => halt_for(Halt::Unread),
                 result = &mut reading => match result {
                     Ok(all) => {
                         written = Some(all);
@@ -138,6 +139,13 @@ impl Task {
             if let Some(written) = whole {
                 let succeeded = this.send_whole(written).await;
                 return verdict.map(|()| succeeded);
+            }
+            if matches!(verdict, Err(Outcome::Failed(_))) && !this.stage().is_final() {
+                stdout_reading.has_failed.notify_one();
+                if !reading.is_terminated() {
+                    _ = (&mut reading).await;
+                }
+                this.send_last_words(&stdout_reading).await;
             }
             // A failed task's last words still count as live output, but must not reach a reader.
             if !reading.is_terminated() && (verdict.is_ok() || this.stage().is_final()) {
