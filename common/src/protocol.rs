@@ -285,9 +285,13 @@ pub enum Outcome {
     Returned,
 }
 
+/// 141 is how a shell reports SIGPIPE.
+const CUT_OFF: &str = ", probably because a reader such as `head` cut a writer off; \
+    to allow that, write `{ WRITER || [ $? = 141 ]; } | head`";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {
-    #[error("exited with code {0}")]
+    #[error("exited with code {0}{hint}", hint = if *.0 == 141 { CUT_OFF } else { "" })]
     Exit(i32),
     #[error("was killed by signal {0}")]
     Signal(i32),

@@ -1,9 +1,9 @@
 //! Files in the work folder, each counted against its job's quota and deleted when it is dropped.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -91,13 +91,7 @@ impl ScratchFile {
             Some(file) => file,
             None => {
                 let work_dir = self.disk.work_dir.clone();
-                let created = off_loop(move || {
-                    NamedTempFile::new_in(&work_dir.exchange).or_else(|_| {
-                        // A host's cleaner can have taken the folder while it was empty.
-                        DirBuilder::new().recursive(true).mode(0o700).create(&work_dir.exchange)?;
-                        NamedTempFile::new_in(&work_dir.exchange)
-                    })
-                });
+                let created = off_loop(move || work_dir.make(|| NamedTempFile::new_in(&work_dir.exchange)));
                 let (file, path) = created.await?.into_parts();
                 self.path = Some(path);
                 self.file.insert(Arc::new(file)).clone()

@@ -12,7 +12,6 @@ mod script;
 mod shutdown;
 mod spool;
 mod supervise;
-mod writers;
 
 use std::io;
 use std::sync::Arc;
@@ -109,7 +108,10 @@ impl Task {
             }
         };
         match named {
-            Ok(named) => self.supervise(keeper, &named, steering).await,
+            Ok(named) => {
+                self.write_script().await?;
+                self.supervise(keeper, &named, steering).await
+            }
             Err(outcome) => {
                 self.worker.keepers.give_back(keeper);
                 Ok((outcome, None))

@@ -56,6 +56,6 @@ impl Task {
             }
             self.provisions.folder = Some(folder);
         }
-        self.write_script().await.map_err(|error| error.to_string())
+        Ok(())
     }
 }

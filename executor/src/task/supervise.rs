@@ -13,6 +13,7 @@ use super::feed::variable_for;
 use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
 use super::{Ran, Task, pmi, shutdown};
+use crate::artifacts::PrivateFolder;
 use crate::exchange::ScratchFile;
 use crate::keeper::{Command, End, Event, Exit, Keeper};
 use crate::shares::{Steering, Wish};
@@ -63,6 +64,9 @@ impl Task {
         let serve =
             |(socket, ranks)| Box::pin(pmi::serve(socket, this.id, ranks, &this.worker.exchange)).fuse();
         let mut serving = pmi.zip(this.ranks()).map_or_else(Fuse::terminated, serve);
+        let folder = this.provisions.folder.as_ref();
+        let mut cleaning =
+            folder.map_or_else(Fuse::terminated, |folder| Box::pin(folder.until_cleaned()).fuse());
         let (mut reading, mut logging, mut whole) = (Fuse::terminated(), Fuse::terminated(), None);
         let (mut written, mut halt) = (None, None);
         let exit = loop {
@@ -106,6 +110,7 @@ impl Task {
                 Some(fed) = feeding.next() => {
                     fed.map_or_else(|outcome| halt_for(Halt::Fault(outcome)), Command::CloseInput)
                 }
+                cause = &mut cleaning => halt_for(Halt::Fault(Outcome::Interrupted(cause))),
                 outcome = &mut serving => halt_for(Halt::Fault(outcome)),
             };
             if let Err(error) = keeper.send(&command, Vec::new()).await {
@@ -120,6 +125,9 @@ impl Task {
             }
         };
         drop((feeding, serving));
+        if let (None, Some(Err(cause))) = (&halt, folder.map(PrivateFolder::check)) {
+            halt = Some(Halt::Fault(Outcome::Interrupted(cause)));
+        }
         let mut verdict = this.judge(&exit.end, halt);
         if let Ok(()) | Err(Outcome::Failed(_)) = verdict {
             verdict =

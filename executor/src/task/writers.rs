@@ -1,1 +1,0 @@
-//! Empty: it goes together with its line in `mod.rs`.
