@@ -215,26 +215,27 @@ pub fn read_yaml<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
 /// Empty documents do not count, such as the one after a `---` at the end.
 fn one_document<T: DeserializeOwned>(text: &str, options: serde_saphyr::Options) -> Result<Option<T>, Fault> {
     let mut documents = serde_saphyr::iter_from_str_with_options::<Spanned<Extended<T>>>(text, options);
-    let mut next = || {
-        documents.next().transpose().map_err(|error| {
-            let line = error.location().map_or(0, |location| location.line());
-            let has_odd_space = text
-                .lines()
-                .nth((line as usize).saturating_sub(1))
-                .is_some_and(|text| text.contains('\u{a0}'));
-            let hint = if has_odd_space {
-                "; this line has a non-breaking space, which YAML does not take for a space"
-            } else {
-                ""
-            };
-            Fault { line, cause: describe(error.original_error()) + hint }
-        })
+    let fault = |error: Error| {
+        let line = error.location().map_or(0, |location| location.line());
+        let written = text.lines().nth((line as usize).saturating_sub(1)).unwrap_or_default();
+        Fault { line, cause: describe(error.original_error()) + hint_for(written) }
     };
+    let mut next = || documents.next().transpose().map_err(fault);
     match (next()?, next()?) {
         (_, Some(second)) => {
             Err(Fault::at(&second, "a second document starts here, after `---`; give each its own file"))
         }
         (first, None) => Ok(first.map(|first| first.value.0)),
+    }
+}
+
+fn hint_for(line: &str) -> &'static str {
+    if line.contains('\u{a0}') {
+        "; this line has a non-breaking space, which YAML does not take for a space"
+    } else if line.trim_start().starts_with("//") {
+        "; a comment starts with `#`, and not `//`"
+    } else {
+        ""
     }
 }
 
@@ -247,6 +248,8 @@ fn options() -> serde_saphyr::Options {
         leading_zero_numbers_as_strings: true,
         // Or `!secret name` would be read as `name`.
         reject_unsupported_tags: true,
+        // Templates put quotes around every value.
+        coerce_quoted_scalars: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_nodes: limits::JOB_FILE_BYTES / 4,

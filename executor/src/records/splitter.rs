@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use gangway_common::limits;
 use gangway_common::plan::{Format, Records};
-use memchr::{memchr, memchr3};
+use memchr::{memchr, memchr_iter, memchr3};
 
 use super::{BYTE_ORDER_MARK, excerpt};
 
@@ -117,7 +117,12 @@ impl Splitter {
         if record.iter().all(is_empty) && !has_fields() {
             return Ok(());
         }
-        each(record.strip_suffix(b"\r").unwrap_or(record))
+        let record = record.strip_suffix(b"\r").unwrap_or(record);
+        let parts_objects = |at: usize| record[..at].ends_with(b"}") && record[at..].starts_with(b"\r{");
+        if self.format.records == Records::Jsonl && memchr_iter(b'\r', record).any(parts_objects) {
+            return Err("its lines end in CR alone; save it with LF line ends".into());
+        }
+        each(record)
     }
 }
 

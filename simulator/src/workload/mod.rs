@@ -155,22 +155,31 @@ impl Workload {
     }
 }
 
-/// The lines that are not blank, trimmed and numbered from 1.
+/// The lines that are not blank, trimmed and numbered from 1. They may end in LF, CRLF or CR.
 fn lines(reader: impl BufRead) -> impl Iterator<Item = anyhow::Result<(usize, String)>> {
     let mut reader = reader.take(FILE_BYTES);
-    let read = move |number: usize| {
-        let mut line = Vec::new();
-        match reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line) {
-            Ok(0) => None,
-            Ok(len) if len as u64 == LINE_BYTES || reader.limit() == 0 => Some(Err(anyhow::anyhow!(
-                "line {number}: a line may be at most 256 MiB, and a workload 4 GiB"
-            ))),
-            Ok(_) => Some(Ok((
-                number,
-                String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim().to_owned(),
-            ))),
-            Err(error) => Some(Err(error.into())),
-        }
+    let mut read = move || {
+        let mut bytes = Vec::new();
+        let len = reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes)?;
+        ensure!(
+            len as u64 != LINE_BYTES && reader.limit() > 0,
+            "a line may be at most 256 MiB, and a workload 4 GiB"
+        );
+        ensure!(!bytes.contains(&0), "it is not UTF-8 text; save it with that encoding");
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     };
-    (1..).map_while(read).filter(|line| !line.as_ref().is_ok_and(|(_, text)| text.is_empty()))
+    let (mut text, mut start) = (String::new(), 0);
+    let next = move |number: usize| {
+        if start >= text.len() {
+            (text, start) = match read().with_context(|| format!("line {number}")) {
+                Ok(text) => (text, 0),
+                Err(error) => return Some(Err(error)),
+            };
+            text.truncate(text.strip_suffix("\r\n").map_or(text.len(), |line| line.len() + 1));
+        }
+        let line = text[start..].split_inclusive('\r').next()?;
+        start += line.len();
+        Some(Ok((number, line.trim_start_matches('\u{feff}').trim().to_owned())))
+    };
+    (1..).map_while(next).filter(|line| !line.as_ref().is_ok_and(|(_, text)| text.is_empty()))
 }
