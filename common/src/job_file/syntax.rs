@@ -287,6 +287,7 @@ fn describe(error: &Error) -> String {
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             unknown("value", variant, expected.iter().copied())
         }
+        Error::UnsupportedIncludeForm { .. } => "unknown tag `!include`".into(),
         Error::UnsupportedTag { tag, .. } => {
             format!("unknown tag `{tag:.200}`; put quotes around a value that starts with `!`")
         }

@@ -125,7 +125,9 @@ impl Task {
             }
         };
         drop((feeding, serving));
-        if let (None, Some(Err(cause))) = (&halt, folder.map(PrivateFolder::check)) {
+        if let Some(Err(cause)) = folder.map(PrivateFolder::check)
+            && !matches!(halt, Some(Halt::Fault(Outcome::Stopped)))
+        {
             halt = Some(Halt::Fault(Outcome::Interrupted(cause)));
         }
         let mut verdict = this.judge(&exit.end, halt);
