@@ -23,7 +23,9 @@ CLASS = rb"\[:(?P<name>[^\]]*):\]"
 MEMBER = re.compile(CLASS + rb"|\\?(?P<first>.)(?:-\\?(?P<last>.))?", re.S)
 PART = re.compile(
     rb"(?P<folders>(?<![^/])\*\*+/)|(?P<rest>(?<![^/])\*\*+\Z)|(?P<star>\*+)|(?P<any>\?)"
-    rb"|\[(?P<negated>[!^]?+)(?P<members>\]?+(?:" + CLASS + rb"|\\.|[^\]\\])*+)\]|(?P<broken>\[|\\\Z)|\\?(?P<literal>.)",
+    rb"|\[(?P<negated>[!^]?+)(?P<members>\]?+(?:"
+    + CLASS
+    + rb"|\\.|[^\]\\])*+)\]|(?P<broken>\[|\\\Z)|\\?(?P<literal>.)",
     re.S,
 )
 WILDCARDS = {"folders": rb"(?:.*/)?", "rest": rb".*", "star": rb"[^/]*", "any": rb"[^/]"}

@@ -47,7 +47,7 @@ fn equal_keys_of_csv_and_json_meet_however_the_files_were_saved() {
             }
         }
         all.sort_by_key(|row| row[1].parse::<u32>().unwrap());
-        assert!(all == rows(&table)[1..] && counts.values().all(|&count| count == 3));
+        assert!(all == rows(&cluster.read("table"))[1..] && counts.values().all(|&count| count == 3));
     }
 }
 

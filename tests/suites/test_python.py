@@ -93,6 +93,21 @@ def test_why_timeouts_keys_and_cancel(client):
     assert client.jobs(active=True) == []
 
 
+def test_retry_takes_new_limits(client):
+    job = client.submit(gangway.Job().stage("a", "false", memory="50MiB", time_limit="1m"))
+    for limits, expected in [
+        ({"memory": "64MiB", "time_limit": "2m"}, (64 << 20, 120)),
+        ({"memory": 80 << 20, "time_limit": timedelta(minutes=3)}, (80 << 20, 180)),
+        ({"time_limit": 200}, (80 << 20, 200)),
+    ]:
+        job.wait(check=False)
+        job.retry(**limits)
+        [stage] = job.wait(check=False).stages
+        assert (stage.memory_bytes, stage.time_limit_seconds) == expected
+    with pytest.raises(gangway.Error, match="is not a size"):
+        job.retry(memory="64")
+
+
 def test_threads_share_a_client(client):
     with ThreadPoolExecutor(8) as pool:
         outputs = pool.map(lambda n: client.submit(gangway.Job().stage("a", f"echo {n}")).read_text(), range(40))

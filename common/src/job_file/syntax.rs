@@ -208,7 +208,7 @@ pub fn parse(text: &str) -> Result<Job, Fault> {
 
 /// Reads other YAML or JSON, with tags, `x-` fields and documents as in job files. `None` if it is empty.
 pub fn read_yaml<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
-    let options = serde_saphyr::options! { reject_unsupported_tags: true, with_snippet: false };
+    let options = serde_saphyr::options! { reject_unsupported_tags: true, coerce_quoted_scalars: true, with_snippet: false };
     one_document(text, options).map_err(|Fault { line, cause }| format!("line {line}: {cause}"))
 }
 
@@ -308,6 +308,7 @@ fn plain(message: &str) -> String {
         ("expected string scalar", "this should be a single value, and not a list or a map"),
         ("null is not allowed", "a value is missing or null; write \"\" for empty text"),
         ("invalid i32", "this should be a whole number"),
+        ("invalid u32", "this should be a whole number, from 0"),
     ];
     advice
         .iter()
