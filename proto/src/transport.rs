@@ -1,20 +1,27 @@
 //! Connections and servers. Every one uses TLS and a bearer token.
 
 use std::error::Error;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryFutureExt;
+use futures::{Stream, StreamExt, TryFutureExt};
 use gangway_common::ExecutorId;
 use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use subtle::ConstantTimeEq;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Endpoint, Identity, Server, ServerTlsConfig, Uri};
+use tonic::transport::{Channel, Endpoint, Server, Uri};
 use tonic::{Request, Status};
 
 use crate::access::Access;
@@ -29,6 +36,7 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// Together they notice a frozen leader by the time that its lease runs out.
 const LEADER_KEEPALIVE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(1500));
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 const STREAM_WINDOW: u32 = 1 << 20;
 /// As large as it can be, so that stalled streams cannot hold up others on their connection.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
@@ -87,10 +95,8 @@ pub fn install_ciphers() {
     _ = ciphers().install_default();
 }
 
-pub fn server(certificate_pem: &str, key_pem: &str) -> Result<Server, tonic::transport::Error> {
-    let tls = ServerTlsConfig::new()
-        .identity(Identity::from_pem(certificate_pem, key_pem))
-        .timeout(CONNECT_TIMEOUT);
+/// To be served on [`incoming`], which adds TLS.
+pub fn server() -> Server {
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE * 2))
@@ -100,12 +106,38 @@ pub fn server(certificate_pem: &str, key_pem: &str) -> Result<Server, tonic::tra
         // A gang needs all its streams at once, and resets them all at once when it is stopped.
         .max_concurrent_streams(u32::MAX >> 1)
         .http2_max_pending_accept_reset_streams(Some(10_000))
-        .tls_config(tls)
 }
 
-pub fn incoming(listener: std::net::TcpListener) -> std::io::Result<TcpIncoming> {
+/// The connections whose handshake has succeeded. tonic's own TLS would refuse a client that offers only HTTP/1.
+pub fn incoming(
+    listener: std::net::TcpListener,
+    certificate_pem: &str,
+    key_pem: &str,
+) -> io::Result<impl Stream<Item = io::Result<TlsStream<TcpStream>>> + use<>> {
+    let configure = || -> Result<_, Box<dyn Error + Send + Sync>> {
+        let chain = CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).collect::<Result<_, _>>()?;
+        let builder =
+            ServerConfig::builder_with_provider(ciphers().into()).with_safe_default_protocol_versions()?;
+        Ok(builder
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key_pem.as_bytes())?)?)
+    };
+    let mut tls = configure().map_err(io::Error::other)?;
+    tls.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
     listener.set_nonblocking(true)?;
-    Ok(TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true)))
+    let sockets = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+    let sockets = sockets.filter_map(async |socket| {
+        if socket.is_err() {
+            // With no file descriptor to spare, the next try would fail at once too.
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        socket.ok()
+    });
+    // Each has its own task, so that a silent peer holds up no other.
+    let handshakes = sockets
+        .map(move |socket| tokio::spawn(tokio::time::timeout(CONNECT_TIMEOUT, acceptor.accept(socket))));
+    Ok(handshakes.buffer_unordered(usize::MAX).filter_map(async |shaken| shaken.ok()?.ok()?.ok().map(Ok)))
 }
 
 /// Adds `port` to an address that has none.

@@ -179,7 +179,8 @@ impl Scheduler {
                 .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let server = transport::server(&credentials.certificate, &credentials.key)?
+        let incoming = transport::incoming(listener, &credentials.certificate, &credentials.key)?;
+        let server = transport::server()
             .accept_http1(true)
             .add_routes(Routes::from(
                 Routes::default()
@@ -192,7 +193,7 @@ impl Scheduler {
             .add_service(InterceptedService::new(reflection().build_v1()?, clients.clone()))
             .add_service(InterceptedService::new(reflection().build_v1alpha()?, clients))
             .add_service(InterceptedService::new(control, executors))
-            .serve_with_incoming_shutdown(transport::incoming(listener)?, shutdown.clone().cancelled_owned());
+            .serve_with_incoming_shutdown(incoming, shutdown.clone().cancelled_owned());
         let mut server = tokio::spawn(server);
         let result = tokio::spawn(driver.run(shutdown.clone())).await;
         shutdown.cancel();

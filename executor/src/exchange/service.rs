@@ -41,9 +41,9 @@ impl Exchange {
         identity: Identity,
     ) -> anyhow::Result<AbortOnDropHandle<()>> {
         let service = ExchangeServer::from_arc(self.clone()).max_decoding_message_size(DELIVERY_BYTES);
-        let server = transport::server(&identity.certificate, &identity.key)?
+        let server = transport::server()
             .add_service(InterceptedService::new(service, RequireToken::of_executors(&identity.access.token)))
-            .serve_with_incoming(transport::incoming(listener)?);
+            .serve_with_incoming(transport::incoming(listener, &identity.certificate, &identity.key)?);
         self.peers.set_own(identity.id, identity.address, identity.access);
         let serve =
             async { _ = server.await.inspect_err(|error| tracing::error!(%error, "cannot serve peers")) };
