@@ -23,6 +23,7 @@ const MOST_THREADS: usize = 16;
 ///
 /// One thread starts faster, and is all that a client needs.
 pub fn block_on(threads: bool, program: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
+    gangway_objects::unset_empty_variables();
     let mut builder = if threads { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     // The other cores are for tasks. More threads would mostly wake each other up.
     if threads {

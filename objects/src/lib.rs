@@ -1,9 +1,13 @@
 //! Object storage: S3 and its kind, Google Cloud Storage and Azure Blob Storage.
 
 mod aws;
-mod buckets;
+mod bucket;
+mod fault;
+mod listing;
 mod reader;
+mod sender;
 mod upload;
+pub mod web;
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
@@ -14,11 +18,15 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use gangway_common::plan::split_object_uri;
 use gangway_common::questions::ObjectVersion;
-use gangway_proto::transport::root_cause;
+use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{Error, GetOptions, ObjectMeta, ObjectStoreExt};
+use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutPayload};
 use tokio::runtime::{Builder, Runtime};
 
+use crate::bucket::{Bucket, Store};
+use crate::listing::Page;
+
+pub use aws::unset_empty_variables;
 pub use object_store::coalesce_ranges;
 pub use reader::Pinned;
 pub use upload::{UNFINISHED, Upload};
@@ -39,10 +47,9 @@ pub fn wait<T>(work: impl Future<Output = T>) -> T {
 /// A key in a bucket: an object, or a folder of them.
 #[derive(Clone)]
 pub struct Place {
-    store: Arc<dyn buckets::Store>,
-    /// With its scheme.
-    bucket: Arc<str>,
-    key: Path,
+    bucket: Arc<Bucket>,
+    /// One from a listing may be of a form that no request can name.
+    key: String,
 }
 
 /// What a listing says of an object, or of a folder.
@@ -56,25 +63,42 @@ impl Place {
     /// Credentials and settings come from this process's environment.
     pub fn parse(uri: &str) -> io::Result<Place> {
         let (bucket, key) = split_object_uri(uri).map_err(io::Error::other)?;
-        let key = Path::parse(key).map_err(io::Error::other)?;
-        Ok(Place { store: buckets::open(bucket)?, bucket: bucket.into(), key })
+        Ok(Place { bucket: Bucket::open(bucket)?, key: key.trim_end_matches('/').into() })
     }
 
     pub fn join(&self, name: &str) -> Place {
-        self.at(self.key.parts().chain(name.split('/').map(Into::into)).collect())
+        self.at(if self.key.is_empty() { name.into() } else { format!("{}/{name}", self.key) })
     }
 
-    fn at(&self, key: Path) -> Place {
-        Place { key, ..self.clone() }
+    fn at(&self, key: String) -> Place {
+        Place { bucket: self.bucket.clone(), key }
     }
 
     pub fn name(&self) -> &str {
-        self.key.filename().unwrap_or_default()
+        self.key.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Makes a request about this key, with as many tries as it deserves.
+    async fn call<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        request: impl Fn(Arc<dyn Store>, Path) -> F,
+    ) -> io::Result<T> {
+        let Some(path) = Path::parse(&self.key).ok().filter(|path| path.as_ref() == self.key) else {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidFilename,
+                format!(
+                    "the key {:?} cannot be used: it has an empty part, `.`, `..` or a control character",
+                    self.key
+                ),
+            ));
+        };
+        self.bucket.call(|store| request(store, path.clone())).await
     }
 
     /// The object as it is now.
     pub async fn pin(self) -> io::Result<Pinned> {
-        let ObjectMeta { size, e_tag, version, .. } = self.store.head(&self.key).await.map_err(describe)?;
+        let ObjectMeta { size, e_tag, version, .. } =
+            self.call(|store, key| async move { store.head(&key).await }).await?;
         // That is the version of every object in a bucket that keeps none.
         let id = version.filter(|id| id != "null");
         Ok(Pinned { place: self, version: ObjectVersion { size, e_tag, id } })
@@ -89,19 +113,23 @@ impl Place {
     }
 
     async fn get(&self, options: GetOptions) -> io::Result<Bytes> {
-        self.store.get_opts(&self.key, options).await.map_err(describe)?.bytes().await.map_err(describe)
+        let options = &options;
+        self.call(|store, key| async move { store.get_opts(&key, options.clone()).await?.bytes().await })
+            .await
     }
 
     pub async fn write(&self, bytes: Bytes) -> io::Result<()> {
-        self.store.put(&self.key, bytes.into()).await.map(drop).map_err(describe)
+        self.put(bytes.into()).await
+    }
+
+    async fn put(&self, payload: PutPayload) -> io::Result<()> {
+        let payload = &payload;
+        self.call(|store, key| async move { store.put(&key, payload.clone()).await.map(drop) }).await
     }
 
     /// It is no error if there is no such object.
     pub async fn remove(&self) -> io::Result<()> {
-        match self.store.delete(&self.key).await {
-            Err(Error::NotFound { .. }) => Ok(()),
-            removed => removed.map_err(describe),
-        }
+        unless_absent(self.call(|store, key| async move { store.delete(&key).await }).await)
     }
 
     /// Removes it, and if it records an unfinished upload, that too.
@@ -111,27 +139,47 @@ impl Place {
 
     pub async fn remove_all_below(&self) -> io::Result<()> {
         let remove = async |listed: Listed| listed.place.discard().await;
-        self.all_below().try_for_each_concurrent(AT_ONCE, remove).await
+        self.list("", true).try_for_each_concurrent(AT_ONCE, remove).await
     }
 
     /// The objects and folders right below it.
     pub async fn children(&self) -> io::Result<Vec<Listed>> {
-        let found = self.store.list_with_delimiter(Some(&self.key)).await.map_err(describe)?;
-        let objects = found.objects.into_iter().map(|object| (object.location, Some(object.size)));
-        let all = objects.chain(found.common_prefixes.into_iter().map(|folder| (folder, None)));
-        // Consoles mark a folder with an empty object of its name.
-        Ok(all
-            .filter(|(key, _)| *key != self.key)
-            .map(|(key, size)| Listed { place: self.at(key), size })
-            .collect())
+        self.list("", false).try_collect().await
     }
 
-    /// The objects at any depth.
-    pub fn all_below(&self) -> BoxStream<'static, io::Result<Listed>> {
-        let place = self.clone();
-        let listed =
-            move |object: ObjectMeta| Listed { place: place.at(object.location), size: Some(object.size) };
-        self.store.list(Some(&self.key)).map_ok(listed).map_err(describe).boxed()
+    /// What is right below it and has a name that begins with `start`. If `deep`, the objects within those folders
+    /// take their place.
+    pub fn list(&self, start: &str, deep: bool) -> BoxStream<'static, io::Result<Listed>> {
+        // S3's directory buckets list only whole folders.
+        let start = if self.bucket.uri().ends_with("--x-s3") { "" } else { start };
+        let next_page = move |(prefix, token): (Place, Option<Option<String>>)| async move {
+            let Some(token) = token else { return io::Result::Ok(None) };
+            let (listed, next) = prefix.page(deep, token).await?;
+            Ok(Some((futures::stream::iter(listed).map(Ok), (prefix, next.map(Some)))))
+        };
+        futures::stream::try_unfold((self.join(start), Some(None)), next_page).try_flatten().boxed()
+    }
+
+    /// Some of what has a key that begins with this one, and the token for the rest.
+    async fn page(&self, deep: bool, token: Option<String>) -> io::Result<(Vec<Listed>, Option<String>)> {
+        let delimiter = (!deep).then_some("/".into());
+        let options =
+            &PaginatedListOptions { delimiter, page_token: token, ..PaginatedListOptions::default() };
+        let prefix = Some(self.key.as_str()).filter(|key| !key.is_empty());
+        let page =
+            self.bucket.call(|store| async move { store.list_paginated(prefix, options.clone()).await });
+        let (Page { keys, next }, mut listed) = (page.await?.into(), Vec::new());
+        for (key, size) in keys {
+            // Consoles mark a folder with an empty object of its name. Azure's is listed without its slash.
+            let place = self.at(key.strip_suffix('/').unwrap_or(&key).into());
+            let is_absent = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
+            let is_folder = key.ends_with('/')
+                || size == 0 && self.bucket.is_azure() && place.clone().pin().await.is_err_and(is_absent);
+            if place.key.starts_with(&self.key) {
+                listed.push(Listed { place, size: (!is_folder).then_some(size) });
+            }
+        }
+        Ok((listed, next))
     }
 }
 
@@ -140,44 +188,10 @@ pub const AT_ONCE: usize = 32;
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.bucket, self.key)
+        write!(f, "{}/{}", self.bucket.uri(), self.key)
     }
 }
 
-const CHECK: &str =
-    "check the bucket's name, and that process's variables, such as AWS_ENDPOINT_URL and AWS_ACCESS_KEY_ID";
-
-/// Keeps only the code of a store's answer, since the rest can quote the request's credentials.
-fn describe(error: Error) -> io::Error {
-    let cause = root_cause(&error);
-    let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
-    let code = code.map(|(code, _)| format!(" ({code})")).unwrap_or_default();
-    let cause = cause.split(['<', '{']).next().unwrap_or_default().trim_end_matches([':', ' ', '\n']);
-    match error {
-        Error::NotFound { .. } => {
-            io::Error::new(io::ErrorKind::NotFound, format!("there is no such object{code}"))
-        }
-        Error::InvalidPath { .. } => {
-            io::Error::other(format!("a key in that folder cannot be used: {}", cause.escape_debug()))
-        }
-        Error::Precondition { .. } => io::Error::other(gangway_common::questions::CHANGED),
-        Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => io::Error::new(
-            io::ErrorKind::PermissionDenied,
-            format!("the store refuses this machine's credentials{code}; {CHECK}"),
-        ),
-        _ => io::Error::other(format!("the store failed: {cause}{code}; {CHECK}")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_answer_that_quotes_credentials_is_cut_to_its_code() {
-        let answer =
-            "400 Bad Request: <?xml?><Error><Code>ExpiredToken</Code><Token-0>secret</Token-0></Error>";
-        let error = describe(Error::Generic { store: "S3", source: answer.into() });
-        assert_eq!(error.to_string(), format!("the store failed: 400 Bad Request (ExpiredToken); {CHECK}"));
-    }
+fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

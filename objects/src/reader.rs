@@ -35,7 +35,7 @@ impl Pinned {
         }
     }
 
-    /// In ranges, so that the limits on one request's time and retries do not limit the object's size.
+    /// In ranges, so that a fault costs only one of them.
     pub fn stream(self) -> BoxStream<'static, io::Result<Bytes>> {
         let starts = (0..self.version.size).step_by(LARGEST_RANGE as usize);
         let requests = starts.filter_map(move |start| self.request(start, LARGEST_RANGE));

@@ -2,21 +2,29 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
+use bytesize::ByteSize;
 use object_store::multipart::PartId;
-use object_store::path::Path;
-use object_store::{MultipartId, ObjectStoreExt, PutPayloadMut};
+use object_store::{Attribute, Attributes, GetOptions, MultipartId, PutPayload, PutPayloadMut};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Place, TRANSFERS, describe};
+use crate::{Place, TRANSFERS, unless_absent};
 
 /// Starts the name of anything in a folder that a writer has not finished.
 pub const UNFINISHED: &str = ".gangway-unfinished-";
-/// Parts grow by this much every [`PARTS_OF_A_SIZE`], so that the 10,000 which S3 allows hold about 800 GiB.
-const PART_BYTES: usize = 8 << 20;
-const PARTS_OF_A_SIZE: usize = 500;
+const MOST_PARTS: usize = 10_000;
 const PARTS_IN_FLIGHT: usize = 2;
+/// Metadata by which an upload knows the object that it made.
+const MADE_BY: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("gangway-upload"));
+
+/// All parts but the last are of this size, since some stores refuse others. `None` if the variable is unfit.
+static PART_BYTES: LazyLock<Option<usize>> = LazyLock::new(|| {
+    let given = std::env::var("GANGWAY_PART_SIZE").ok().filter(|size| !size.trim().is_empty());
+    let size = given.map_or(Some(ByteSize::mib(8)), |size| size.trim().parse().ok())?;
+    (ByteSize::mib(5)..=ByteSize::gib(5)).contains(&size).then_some(size.0 as usize)
+});
 
 /// Dropping it before it is finished takes back what it has sent.
 pub struct Upload {
@@ -31,13 +39,20 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(folder: Place, name: &str) -> Upload {
-        let (target, buffer) = (folder.join(name), PutPayloadMut::new().with_block_size(256 << 10));
+        let (target, buffer) = (folder.join(name), empty_buffer());
         Upload { folder, target, buffer, multipart: None, sending: VecDeque::new(), sent: Vec::new() }
     }
 
     pub async fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        let part_bytes = PART_BYTES
+            .ok_or_else(|| io::Error::other("GANGWAY_PART_SIZE must be a size from 5MiB to 5GiB"))?;
         while !bytes.is_empty() {
-            let part_bytes = PART_BYTES * (1 + (self.sent.len() + self.sending.len()) / PARTS_OF_A_SIZE);
+            if self.sent.len() + self.sending.len() == MOST_PARTS {
+                return Err(io::Error::other(format!(
+                    "an object holds at most {MOST_PARTS} parts of {}; use more tasks, or raise GANGWAY_PART_SIZE on this machine",
+                    ByteSize(part_bytes as u64)
+                )));
+            }
             let room = part_bytes - self.buffer.content_length();
             let (now, later) = bytes.split_at(room.min(bytes.len()));
             self.buffer.extend_from_slice(now);
@@ -56,19 +71,30 @@ impl Upload {
         };
         self.settle(PARTS_IN_FLIGHT - 1).await?;
         let (target, index) = (self.target.clone(), self.sent.len() + self.sending.len());
-        let part =
-            std::mem::replace(&mut self.buffer, PutPayloadMut::new().with_block_size(256 << 10)).freeze();
-        let send =
-            async move { target.store.put_part(&target.key, &id, index, part).await.map_err(describe) };
+        let part = self.take_buffer();
+        let send = async move {
+            let (id, part) = (&id, &part);
+            target.call(|store, key| async move { store.put_part(&key, id, index, part.clone()).await }).await
+        };
         self.sending.push_back(AbortOnDropHandle::new(TRANSFERS.spawn(send)));
         Ok(())
     }
 
+    fn take_buffer(&mut self) -> PutPayload {
+        std::mem::replace(&mut self.buffer, empty_buffer()).freeze()
+    }
+
     async fn begin(&mut self) -> io::Result<MultipartId> {
-        let id = self.target.store.create_multipart(&self.target.key).await.map_err(describe)?;
         let marker = self.folder.join(&format!("{UNFINISHED}{}", gangway_proto::access::random_id()));
+        // Azure takes metadata only at the end, where it can be asked twice anyway.
+        let made_by = (!self.target.bucket.is_azure()).then(|| (MADE_BY, marker.name().to_owned()));
+        let attributes = &Attributes::from_iter(made_by);
+        let create = self.target.call(|store, key| async move {
+            store.create_multipart_opts(&key, attributes.clone().into()).await
+        });
+        let id = create.await?;
         self.multipart = Some((id.clone(), marker.clone()));
-        marker.write(serde_json::to_vec(&(self.target.key.as_ref(), &id))?.into()).await.map(|()| id)
+        marker.write(serde_json::to_vec(&(&self.target.key, &id))?.into()).await.map(|()| id)
     }
 
     async fn settle(&mut self, leave: usize) -> io::Result<()> {
@@ -90,15 +116,20 @@ impl Upload {
 
     pub async fn finish(mut self) -> io::Result<()> {
         self.flush().await?;
-        let Place { store, key, .. } = self.target.clone();
         let Some((id, marker)) = self.multipart.clone() else {
-            return store
-                .put(&key, std::mem::take(&mut self.buffer).freeze())
-                .await
-                .map(drop)
-                .map_err(describe);
+            let whole = self.take_buffer();
+            return self.target.put(whole).await;
         };
-        store.complete_multipart(&key, &id, std::mem::take(&mut self.sent)).await.map_err(describe)?;
+        let (id, parts) = (&id, &self.sent);
+        let join = self
+            .target
+            .call(|store, key| async move { store.complete_multipart(&key, id, parts.clone()).await });
+        // If the answer to one try was lost, the next finds that the upload is no more.
+        if let Err(error) = join.await
+            && !is_made_by(&self.target, &marker).await
+        {
+            return Err(error);
+        }
         self.multipart = None;
         _ = marker.remove().await;
         Ok(())
@@ -108,20 +139,27 @@ impl Upload {
     pub(crate) async fn abandon(marker: &Place) -> io::Result<()> {
         let record: Bytes = marker.read().await?;
         if let Ok((key, id)) = serde_json::from_slice::<(String, MultipartId)>(&record) {
-            abort(&marker.at(Path::parse(key).map_err(io::Error::other)?), &id).await?;
+            abort(&marker.at(key), &id).await?;
         }
         marker.remove().await
     }
 }
 
+fn empty_buffer() -> PutPayloadMut {
+    PutPayloadMut::new().with_block_size(256 << 10)
+}
+
+async fn is_made_by(target: &Place, marker: &Place) -> bool {
+    let head = target
+        .call(|store, key| async move { store.get_opts(&key, GetOptions::new().with_head(true)).await });
+    head.await
+        .is_ok_and(|found| found.attributes.get(&MADE_BY).is_some_and(|name| name.as_ref() == marker.name()))
+}
+
 async fn abort(target: &Place, id: &MultipartId) -> io::Result<()> {
-    match target.store.abort_multipart(&target.key, id).await.map_err(describe) {
-        Err(error)
-            if error.kind() == io::ErrorKind::NotFound || error.to_string().contains("NoSuchUpload") =>
-        {
-            Ok(())
-        }
-        aborted => aborted,
+    match target.call(|store, key| async move { store.abort_multipart(&key, id).await }).await {
+        Err(error) if error.to_string().contains("NoSuchUpload") => Ok(()),
+        aborted => unless_absent(aborted),
     }
 }
 

@@ -27,7 +27,9 @@ pub struct LogArgs {
 impl LogArgs {
     /// Logs to stderr. `GANGWAY_LOG` takes the place of `level`, with tracing's filter syntax.
     pub fn start(&self, level: &str) {
-        let filter = EnvFilter::try_from_env("GANGWAY_LOG").unwrap_or_else(|_| EnvFilter::new(level));
+        // AWS's library logs the ids of keys, and whole answers that can quote credentials.
+        let usual = |_| EnvFilter::new(format!("{level},aws_=off"));
+        let filter = EnvFilter::try_from_env("GANGWAY_LOG").unwrap_or_else(usual);
         let colour = std::io::stderr().is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let log = tracing_subscriber::fmt()

@@ -42,7 +42,7 @@ class Cluster:
         self.folder = folder
         self.processes = {}
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("GANGWAY_", "AWS_"))}
-        self.env["no_proxy"] = "*"
+        self.env |= {"no_proxy": "*", "AWS_EC2_METADATA_DISABLED": "true"}
         self.env |= {"XDG_STATE_HOME": str(folder / "home"), "PATH": f"{BINARIES}:{os.environ['PATH']}"}
         self.access, self.listen = folder / "state/client.access", f"127.0.0.1:{free_port()}"
 

@@ -12,11 +12,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use gangway_common::plan::{Source, is_object_uri};
 use gangway_common::{Digest, Hashing};
-use gangway_objects::Place;
+use gangway_objects::{Place, web};
 use gangway_proto::executor::DownloadRequest;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::transport::{self, Connection};
 use parking_lot::Mutex;
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, RETRY_AFTER};
 use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 use url::Url;
@@ -36,13 +37,21 @@ type Body = BoxStream<'static, io::Result<Bytes>>;
 pub struct Downloader {
     work_dir: Arc<WorkDir>,
     scheduler: Mutex<Option<Connection>>,
-    http: OnceLock<reqwest::Result<reqwest::Client>>,
+    http: OnceLock<io::Result<reqwest::Client>>,
 }
 
 pub struct Download {
     pub tree: Tree,
     pub bytes: u64,
     pub digest: Digest,
+}
+
+/// An answer that may pass, and how long its server has asked to be left alone.
+#[derive(Debug, thiserror::Error)]
+#[error("{answered}")]
+struct Busy {
+    answered: String,
+    pause: Duration,
 }
 
 impl Downloader {
@@ -63,7 +72,8 @@ impl Downloader {
             };
             // The scheduler's absence is no fault of the task's, however long it lasts.
             let patient = matches!(source, Source::Upload(..)).then_some(PAUSES[1]);
-            tokio::time::sleep(pauses.next().or(patient).ok_or(error)?).await;
+            let asked = error.get_ref().and_then(|cause| cause.downcast_ref()).map(|busy: &Busy| busy.pause);
+            tokio::time::sleep(pauses.next().or(patient).ok_or(error)?.max(asked.unwrap_or_default())).await;
         }
     }
 
@@ -133,24 +143,36 @@ impl Downloader {
             .as_ref()
             .map_err(|error| io::Error::other(transport::root_cause(error)))?;
         let name = url.path().to_lowercase();
-        // Without the URL, which can hold credentials.
-        let cause = |error: reqwest::Error| transport::root_cause(&error.without_url());
-        let response = client.get(url).send().await.map_err(|error| passing(cause(error)))?;
+        // With no such header, a server may choose any encoding.
+        let response = client.get(url).header(ACCEPT_ENCODING, "identity").send().await.map_err(|error| {
+            let cause = web::cause(error);
+            if web::cause_may_pass(&cause) { passing(cause) } else { io::Error::other(cause) }
+        })?;
+        let header =
+            |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let (status, answered) = (response.status(), format!("the server answered {}", response.status()));
-        if status != reqwest::StatusCode::OK {
-            let may_pass = status.is_server_error() || status == reqwest::StatusCode::TOO_MANY_REQUESTS;
-            return Err(if may_pass { passing(answered) } else { io::Error::other(answered) });
+        if web::status_may_pass(status) {
+            let pause = Duration::from_secs(header(RETRY_AFTER).parse().unwrap_or(0)).min(SILENCE);
+            return Err(io::Error::new(io::ErrorKind::ConnectionAborted, Busy { answered, pause }));
+        } else if status != reqwest::StatusCode::OK {
+            return Err(io::Error::other(answered));
         }
         check_size(response.content_length().unwrap_or(0), &self.work_dir)?;
         let expects_no_page = !has_digest && !name.ends_with(".html") && !name.ends_with(".htm");
         // Some servers say this of any `.gz` file, whose bytes are then the ones wanted.
-        let encoding = response.headers().get(reqwest::header::CONTENT_ENCODING);
-        let is_encoded = encoding.is_some_and(|encoding| encoding == "gzip") && !name.ends_with("gz");
+        let encoding = header(CONTENT_ENCODING).to_lowercase();
+        let is_encoded = ["gzip", "x-gzip"].contains(&&*encoding) && !name.ends_with("gz");
+        let is_wanted_so = has_digest || name.ends_with(".br") || name.ends_with("zst");
+        if ["br", "compress", "deflate", "zstd"].contains(&&*encoding) && !is_wanted_so {
+            return Err(io::Error::other(format!(
+                "the server has encoded it with {encoding}, though asked not to"
+            )));
+        }
         let step = move |(mut response, first): (reqwest::Response, bool)| async move {
             match response
                 .chunk()
                 .await
-                .map_err(|error| passing(format!("the download was cut off: {}", cause(error))))?
+                .map_err(|error| passing(format!("the download was cut off: {}", web::cause(error))))?
             {
                 Some(chunk) if first && expects_no_page && is_html(&chunk) => Err(io::Error::other(
                     "it is an HTML page, such as a login or a preview; link to the file itself",
@@ -185,13 +207,8 @@ async fn open_file(url: &Url) -> io::Result<Body> {
     Ok(ReaderStream::with_capacity(tokio::fs::File::open(path).await?, 1 << 20).boxed())
 }
 
-fn http_client() -> reqwest::Result<reqwest::Client> {
-    transport::install_ciphers();
-    let agent = concat!("gangway/", env!("CARGO_PKG_VERSION"));
-    let builder =
-        || reqwest::Client::builder().user_agent(agent).connect_timeout(SILENCE / 4).read_timeout(SILENCE);
-    // A host with no CA certificates can still use plain HTTP.
-    builder().build().or_else(|_| builder().tls_certs_only([]).build())
+fn http_client() -> io::Result<reqwest::Client> {
+    web::client(None)?.connect_timeout(SILENCE / 4).read_timeout(SILENCE).build().map_err(io::Error::other)
 }
 
 fn check_size(bytes: u64, work_dir: &WorkDir) -> io::Result<()> {

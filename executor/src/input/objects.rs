@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use futures::{StreamExt, TryStreamExt};
+use gangway_common::plan::split_object_uri;
 use gangway_common::questions::Origin;
 use gangway_objects::{AT_ONCE, Listed, Pinned, Place};
 use glob::Pattern;
@@ -45,10 +46,8 @@ pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<String>> {
     let literal = &pattern[..pattern.find(['*', '?', '[']).unwrap_or(pattern.len())];
     let (folder, rest) = pattern.split_at(literal.rfind('/').unwrap_or(0));
     let (folder, glob) = (Place::parse(folder)?, Pattern::new(pattern).map_err(io::Error::other)?);
-    let mut listed = match rest[1..].contains('/') || rest.contains("**") {
-        true => folder.all_below(),
-        false => futures::stream::iter(folder.children().await?).map(Ok).boxed(),
-    };
+    let start = literal.rsplit('/').next().unwrap_or_default();
+    let mut listed = folder.list(start, rest[1..].contains('/') || rest.contains("**"));
     // A listing of all that is below has no folders, so each is known by the objects in it.
     let depth = if folders_too && !pattern.contains("**") { pattern.split('/').count() } else { usize::MAX };
     let mut found = BTreeSet::new();
@@ -57,13 +56,13 @@ pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<String>> {
     {
         let uri = place.to_string().split('/').take(depth).collect::<Vec<_>>().join("/");
         let is_manifest = uri.rsplit('/').next() == Some(MANIFEST);
-        if is_manifest || !glob.matches_with(&uri, AS_IN_A_SHELL) {
+        // `*` would match the nothing between two slashes.
+        if is_manifest || uri.ends_with('/') || !glob.matches_with(&uri, AS_IN_A_SHELL) {
             continue;
         }
-        // Consoles mark a folder with an empty object, which is listed without its last slash.
-        let is_marker =
-            async || place.pin().await.is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-        if folders_too || size.is_some() && !(size == Some(0) && is_marker().await) {
+        if folders_too || size.is_some() {
+            split_object_uri(&uri)
+                .map_err(|cause| io::Error::other(format!("it matches {uri:?}, but {cause}")))?;
             found.insert(uri);
         }
     }
