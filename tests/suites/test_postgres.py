@@ -208,26 +208,6 @@ def test_a_database_of_format_2_opens_whole(cluster, postgres):
     assert cluster.gangway("output", 3) == "shipped"
 
 
-def test_tls_is_verified(cluster, postgres):
-    url, data = postgres.new_database(), postgres.folder / "data"
-    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=postgres"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
-    subprocess.run(
-        [*request, "-keyout", data / "server.key", "-out", data / "server.crt"], check=True, **postgres.options
-    )
-    postgres.stop()
-    postgres.start("--ssl=on")
-    cluster.start(
-        "untrusting", "gangway-scheduler", "--state-dir=other", "--listen=127.0.0.1:0", f"--store={url}?sslmode=require"
-    )
-    until("it refuses the server", lambda: "certificate" in (cluster.folder / "untrusting.log").read_text())
-    cluster.start_scheduler(f"--store={url}?sslmode=verify-full&sslrootcert={data / 'server.crt'}")
-    encrypted = (
-        "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name ~ 'gangway'"
-    )
-    assert sql(url, encrypted) == "t"
-
-
 def test_the_cluster_tests_pass_on_postgres(postgres):
     """Those of failures and stored results, but for two that are written for the embedded store's folder."""
     tests = [

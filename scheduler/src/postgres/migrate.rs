@@ -49,7 +49,7 @@ pub fn migrate(dir: &Path, database: &Database, objects: Option<Place>) -> anyho
 
 /// `None` if an earlier try has moved all of this very journal.
 async fn take_empty(database: &Database, identity: u64) -> anyhow::Result<Option<Arc<Term>>> {
-    let client = database.connect_and_create_tables("gangway").await?;
+    let client = database.connect_and_create_tables().await?;
     let is_moved = "SELECT FROM gangway_counters WHERE name = $1 AND value = $2";
     if client.query_opt(is_moved, &[&MOVED_FROM, &identity.cast_signed()]).await?.is_some() {
         return Ok(None);

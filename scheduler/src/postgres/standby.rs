@@ -11,6 +11,7 @@ use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::database::Refusal;
 use super::{Database, MARKER, Term, secrets};
 use crate::credentials::{Credentials, Secrets};
 use crate::{Config, Scheduler, Storage, journal, state_dir};
@@ -36,16 +37,14 @@ impl Link {
         &mut self,
         work: impl FnOnce(Arc<Client>) -> F,
     ) -> anyhow::Result<T> {
-        let attempt = async {
-            let client = match self.client.take() {
-                Some(client) => client,
-                None => Arc::new(self.database.connect_and_create_tables("gangway").await?),
-            };
-            let done = work(client.clone()).await?;
-            (self.client, self.last_fault) = (Some(client), String::new());
-            Ok(done)
+        let client = match self.client.take() {
+            Some(client) => client,
+            None => Arc::new(self.database.connect_and_create_tables().await?),
         };
-        tokio::time::timeout(PATIENCE, attempt).await.context("it does not answer")?
+        let done =
+            tokio::time::timeout(PATIENCE, work(client.clone())).await.context("it does not answer")??;
+        (self.client, self.last_fault) = (Some(client), String::new());
+        Ok(done)
     }
 
     fn warn(&mut self, error: &anyhow::Error) {
@@ -141,14 +140,10 @@ async fn campaign(link: &mut Link, address: &str, ended: i64) -> Arc<Term> {
 
 /// The first scheduler makes them. A database that is not up yet is waited for, and one that refuses is not.
 async fn agree_on_secrets(link: &mut Link) -> anyhow::Result<Secrets> {
-    let is_refusal = |error: &anyhow::Error| {
-        let code = error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
-        code.is_some_and(|code| !["08", "53", "57"].contains(&&code.code()[..2]))
-    };
     loop {
         match link.attempt(|client| async move { secrets::offer(&client, Secrets::generate()?).await }).await
         {
-            Err(error) if !is_refusal(&error) => link.warn(&error),
+            Err(error) if !Refusal::is(&error) => link.warn(&error),
             secrets => return secrets.context("cannot use PostgreSQL"),
         }
         tokio::time::sleep(ROLL_CALLS).await;

@@ -50,8 +50,9 @@ impl Term {
         if client.query_opt(is_free, &[&ended]).await?.is_none() {
             return Ok(None);
         }
-        let (holder, over) = (format!("gangway leader {:08x}", getrandom::u32()?), CancellationToken::new());
-        let connect = || database.connect(&holder, over.clone().drop_guard());
+        let holder = format!("{} leader {:08x}", database.name(), getrandom::u32()?);
+        let over = CancellationToken::new();
+        let connect = || database.connect(&holder, over.clone());
         let (lease, journal, files) = tokio::try_join!(connect(), connect(), connect())?;
         client.batch_execute(EVICT).await?;
         let asked_at = Instant::now();
