@@ -11,9 +11,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("v1.descriptors"), public.encode_to_vec())?;
 
     let mut builder = tonic_prost_build::configure().bytes(".").btree_map(".gangway.v1");
-    for message in
-        ["Job", "Stage", "Task", "Pause", "Explanation", "Wait", "Holder", "Exclusion", "Pool", "Executor"]
-    {
+    for message in [
+        "Job",
+        "FailedTask",
+        "Stage",
+        "Task",
+        "Pause",
+        "Explanation",
+        "Wait",
+        "Holder",
+        "Exclusion",
+        "Pool",
+        "Executor",
+    ] {
         builder = builder.message_attribute(format!(".gangway.v1.{message}"), "#[derive(serde::Serialize)]");
     }
     let times = ["queued_at", "ready_at", "started_at", "finished_at", "estimated_start", "retry_at"]

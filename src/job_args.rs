@@ -93,6 +93,7 @@ impl JobArgs {
             None => v1::Mode::Unspecified,
         };
         Ok(v1::SubmitJobRequest {
+            keep_until_read: false,
             definition,
             source: if file == Path::new("-") { "stdin".into() } else { file.to_string_lossy().into_owned() },
             workdir: workdir

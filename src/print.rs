@@ -116,5 +116,29 @@ pub fn ending(job: &v1::Job) -> ExitCode {
         v1::JobState::Failed => note(format_args!("error: job {} failed: {}", job.id, job.error())),
         state => note(format_args!("job {} was {state}", job.id)),
     }
+    last_words(job).iter().for_each(note);
     ExitCode::FAILURE
+}
+
+/// The lines that show the end of what a failed task wrote, and how to see the rest.
+pub fn last_words(job: &v1::Job) -> Vec<String> {
+    let (Some(failed), mut lines) = (&job.failed_task, Vec::new()) else { return Vec::new() };
+    for (stream, end) in [("stdout", &failed.stdout), ("stderr", &failed.stderr)] {
+        lines.extend((!end.is_empty()).then(|| format!("its {stream} ended with:")));
+        lines.extend(end.lines().map(|line| format!("  | {}", line)));
+    }
+    if !failed.stderr.is_empty() {
+        let is_plain = failed.stage.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
+        let stage = if is_plain {
+            failed.stage.clone()
+        } else {
+            format!("'{}'", failed.stage.replace('\'', r"'\''"))
+        };
+        let command = format!("gangway logs {} --stage={} --task={}", job.id, stage, failed.task);
+        lines.push(format!("hint: `{command}` prints its whole log"));
+    }
+    if !failed.stdout.is_empty() && failed.stdout_is_kept {
+        lines.push(format!("hint: `gangway output {} --live` prints the stdout of every attempt", job.id));
+    }
+    lines
 }

@@ -110,19 +110,37 @@ impl Client {
         self.call(request, |mut rpc, request| async move { rpc.retry_job(request).await }).await
     }
 
+    /// Deletes a finished job, and frees the space of its output, logs and uploads.
+    pub async fn delete(&self, id: &str) -> Result<()> {
+        self.call(job_ref(id), |mut rpc, request| async move { rpc.delete_job(request).await })
+            .await
+            .map(drop)
+    }
+
     /// The job's output, up to its end: in task order, or with `live` as it arrives.
+    ///
+    /// It ends without an error only if it was whole. For a job that did not succeed, the output of the tasks
+    /// that did is followed by [`Error::JobFailed`].
     pub fn output(&self, id: &str, live: bool) -> Stream<Vec<v1::Chunk>> {
-        let request = v1::ReadOutputRequest { job: id.to_owned(), live, skip_bytes: 0 };
+        let request = v1::ReadOutputRequest { job: id.to_owned(), live, ..Default::default() };
         let read = |mut rpc: Rpc, request| async move { rpc.read_output(request).await };
-        self.follow(request, read, |request, list| request.skip_bytes += bytes_in(list))
-            .map_ok(|list| list.chunks)
-            .boxed()
+        let lists = self.follow(request, read, |request, list| request.cursor.clone_from(&list.cursor));
+        let step = |mut lists: Stream<v1::ChunkList>| async move {
+            let short = || Error::Refused(tonic::Status::internal("the job's output stopped short"));
+            let list = lists.try_next().await?.ok_or_else(short)?;
+            match list.job {
+                None => Ok(Some((list.chunks, lists))),
+                Some(job) if job.state() == v1::JobState::Succeeded => Ok(None),
+                Some(job) => Err(Error::JobFailed(Box::new(job))),
+            }
+        };
+        futures::stream::try_unfold(lists, step).boxed()
     }
 
     pub fn logs(&self, filter: v1::TaskFilter, follow: bool) -> Stream<Vec<v1::Chunk>> {
-        let request = v1::ReadLogsRequest { filter: Some(filter), follow, skip_bytes: 0 };
+        let request = v1::ReadLogsRequest { filter: Some(filter), follow, ..Default::default() };
         let read = |mut rpc: Rpc, request| async move { rpc.read_logs(request).await };
-        self.follow(request, read, |request, list| request.skip_bytes += bytes_in(list))
+        self.follow(request, read, |request, list| request.cursor.clone_from(&list.cursor))
             .map_ok(|list| list.chunks)
             .boxed()
     }
@@ -145,8 +163,4 @@ impl Client {
         let request = v1::DrainExecutorRequest { name: name.to_owned(), undo };
         self.call(request, |mut rpc, request| async move { rpc.drain_executor(request).await }).await
     }
-}
-
-fn bytes_in(list: &v1::ChunkList) -> u64 {
-    list.chunks.iter().map(|chunk| chunk.data.len() as u64).sum()
 }

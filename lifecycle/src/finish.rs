@@ -26,6 +26,37 @@ impl Cluster {
         }
     }
 
+    /// As [`Self::cancel`], but the job fails.
+    pub fn fail(&mut self, id: JobId, cause: String) {
+        if self.jobs.contains_key(&id) {
+            self.stop_job(id, Ending::Failed(cause));
+        }
+    }
+
+    /// Keeps a job from expiring, or lets it again.
+    pub fn hold(&mut self, id: JobId, held: bool) {
+        if held {
+            self.held.insert(id);
+        } else if self.held.remove(&id) {
+            self.finished.extend(self.job(id).and_then(|job| job.finished_at).map(|at| (at, id)));
+        }
+    }
+
+    /// Removes a job ahead of its time, held or not. Returns false unless it had finished.
+    pub fn delete(&mut self, id: JobId) -> bool {
+        let Some(finished_at) = self.job(id).and_then(|job| job.finished_at) else { return false };
+        self.finished.remove(&(finished_at, id));
+        if self.jobs[&id].shelves() {
+            self.jobs[&id]
+                .holders()
+                .into_iter()
+                .for_each(|holder| self.order(holder, Order::Forget { job: id }));
+            self.effects.commit_first = true;
+        }
+        self.remove_job(id);
+        true
+    }
+
     /// Keeps what succeeded in a job that failed or was cancelled, and runs the rest again.
     pub fn retry(&mut self, id: JobId, raise: Raise) -> Result<(), RetryError> {
         let finished_at = self.job(id).and_then(|job| job.finished_at).ok_or(RetryError::Unfinished)?;
@@ -95,9 +126,15 @@ impl Cluster {
                 || self.finished.len() > self.settings.kept_jobs)
         {
             self.finished.pop_first();
-            self.jobs.remove(&id).map(|job| self.by_key.remove(&job.key));
-            self.effects.changes.push(Change::JobRemoved(id));
+            if !self.held.contains(&id) {
+                self.remove_job(id);
+            }
         }
+    }
+
+    fn remove_job(&mut self, id: JobId) {
+        self.jobs.remove(&id).map(|job| self.by_key.remove(&job.key));
+        self.effects.changes.push(Change::JobRemoved(id));
     }
 }
 
@@ -109,6 +146,16 @@ impl Job {
 
     pub(crate) fn parting_order(&self) -> Order {
         if self.shelves() { Order::Shelve { job: self.id } } else { Order::Forget { job: self.id } }
+    }
+
+    /// The task that the job's failure is put down to, if any is.
+    pub fn failed_task(&self) -> Option<TaskId> {
+        let Some(Ending::Failed(cause)) = &self.ending else { return None };
+        let index = cause.strip_prefix("task ")?.split(' ').next()?.parse().ok()?;
+        let mut tasks = self.plan.stage_ids().map(|stage| TaskId { stage, index });
+        tasks.find(|&task| {
+            self[task.stage].task(index).state == TaskState::Failed && cause.starts_with(&self.describe(task))
+        })
     }
 
     pub(crate) fn describe(&self, task: TaskId) -> String {

@@ -45,7 +45,7 @@ pub use membership::{ExecutorState, JoinError, StoredExecutor};
 pub use pools::{Launch, LaunchFailure, LaunchState, Pool, PoolSettings, Request, StoredLaunch};
 pub use progress::{Note, Progress, Task, TaskState};
 pub use reconnect::Welcome;
-pub use record::{Ending, Launched, Raise, Record};
+pub use record::{Ending, Launched, Raise, Record, Verdict};
 pub use running::RunningTask;
 pub use submit::SubmitError;
 pub use why::{Prospects, Reason, Waiting};
@@ -93,6 +93,8 @@ pub struct Cluster {
     last_restored_job: JobId,
     by_key: FxHashMap<String, JobId>,
     finished: BTreeSet<(Time, JobId)>,
+    /// Jobs that do not expire for now. One that is due leaves `finished` until it is let go.
+    held: BTreeSet<JobId>,
     executors: FxHashMap<ExecutorId, Executor>,
     by_name: BTreeMap<String, ExecutorId>,
     /// When to next check whether each executor has been silent for too long.
@@ -138,6 +140,7 @@ impl Cluster {
             last_restored_job: JobId(0),
             by_key: FxHashMap::default(),
             finished: BTreeSet::new(),
+            held: BTreeSet::new(),
             executors: FxHashMap::default(),
             by_name: BTreeMap::new(),
             silence_checks: BTreeSet::new(),

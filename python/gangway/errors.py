@@ -31,5 +31,18 @@ class JobFailed(Error):
         self.status = status
 
     def __str__(self) -> str:
-        cancelled = self.status.state == v1.JOB_STATE_CANCELLED
-        return f"job {self.status.id} " + ("was cancelled" if cancelled else f"failed: {self.status.error}")
+        if self.status.state == v1.JOB_STATE_CANCELLED:
+            return f"job {self.status.id} was cancelled"
+        text, task = f"job {self.status.id} failed: {self.status.error}", self.status.failed_task
+        for stream, end in [("stdout", task.stdout), ("stderr", task.stderr)]:
+            if end:
+                text += f"\nits {stream} ended with:" + "".join(f"\n  | {_printable(line)}" for line in end.split("\n"))
+        if task.stderr:
+            text += f"\nfor its whole log, call logs(stage={task.stage!r}, task={task.task})"
+        if task.stdout and task.stdout_is_kept:
+            text += "\nfor the stdout of every attempt, call output(live=True, check=False)"
+        return text
+
+
+def _printable(line: str) -> str:
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from gangway.connection import Connection
-from gangway.errors import JobFailed
+from gangway.errors import Error, JobFailed
 from gangway.v1 import scheduler_pb2 as v1
 
 
@@ -36,9 +36,15 @@ class Submitted:
         """Each task's stdout once, in task order, or with `live` as it comes from every attempt.
 
         At its end it raises `JobFailed` as `wait` does, so that part of a result cannot pass for all of it.
+        It raises `Error` if the job is retried or deleted before all is read.
         """
-        yield from (chunk.data for chunk in self._chunks("ReadOutput", v1.ReadOutputRequest(job=self.id, live=live)))
-        self.wait(check=check)
+        for page in self._pages("ReadOutput", v1.ReadOutputRequest(job=self.id, live=live)):
+            yield from (chunk.data for chunk in page.chunks)
+            if page.HasField("job"):
+                if check and page.job.state != v1.JOB_STATE_SUCCEEDED:
+                    raise JobFailed(page.job)
+                return
+        raise Error(f"the output of job {self.id} stopped short")
 
     def read_text(self) -> str:
         """All the output, as UTF-8."""
@@ -55,7 +61,8 @@ class Submitted:
     ) -> Iterator[v1.Chunk]:
         """Pieces of tasks' stderr, each with its stage and task."""
         which = v1.TaskFilter(job=self.id, stage=stage, task=task, item=item, failed=failed)
-        return self._chunks("ReadLogs", v1.ReadLogsRequest(filter=which, follow=follow))
+        pages = self._pages("ReadLogs", v1.ReadLogsRequest(filter=which, follow=follow))
+        return (chunk for page in pages for chunk in page.chunks)
 
     def tasks(self, *, stage: str | None = None, failed: bool = False) -> list[v1.Task]:
         """Those that have been started."""
@@ -90,8 +97,11 @@ class Submitted:
             request.time_limit_seconds = time_limit.total_seconds() if isinstance(time_limit, timedelta) else time_limit
         self._connection.call("RetryJob", request, v1.Job)
 
-    def _chunks(self, method: str, request: v1.ReadOutputRequest | v1.ReadLogsRequest) -> Iterator[v1.Chunk]:
+    def delete(self) -> None:
+        """Deletes a finished job, and frees the space of its output, logs and uploads."""
+        self._connection.call("DeleteJob", self._ref, v1.JobRef)
+
+    def _pages(self, method: str, request: v1.ReadOutputRequest | v1.ReadLogsRequest) -> Iterator[v1.ChunkList]:
         for page in self._connection.follow(method, request, v1.ChunkList):
-            for chunk in page.chunks:
-                request.skip_bytes += len(chunk.data)
-                yield chunk
+            request.cursor = page.cursor
+            yield page

@@ -4,14 +4,13 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use gangway_common::{ExecutorId, JobId};
+use gangway_common::ExecutorId;
 use gangway_lifecycle::Change;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::journal::{Edits, Entry, Journal};
-use crate::output::{Chunk, SegmentWriter};
+use crate::journal::{Edits, Journal};
+use crate::output::{SegmentEdit, SegmentWriter, Unsaved};
 
 /// Bounds one commit, so that a steady flow of batches cannot put it off.
 const LONGEST_GROUP: Duration = Duration::from_millis(50);
@@ -19,18 +18,19 @@ const LONGEST_GROUP: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Batch {
     pub number: u64,
-    pub output: Vec<(JobId, Chunk, Bytes)>,
+    pub output: Unsaved,
     pub changes: Vec<Change>,
     pub reports: Vec<(ExecutorId, u64)>,
-    /// To be deleted after the commit.
-    pub unused_segments: Vec<u32>,
     /// Bounds the memory that `output` takes until it is written.
     pub permits: Vec<OwnedSemaphorePermit>,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.reports.is_empty() && self.permits.is_empty()
+        self.changes.is_empty()
+            && self.reports.is_empty()
+            && self.permits.is_empty()
+            && self.output.is_empty()
     }
 }
 
@@ -89,16 +89,17 @@ fn commit_group(
     let mut number = 0;
     let mut next = Some(first);
     while let Some(batch) = next.take() {
-        for (job, chunk, data) in batch.output {
-            match writer {
-                Some(writer) => writer.write(chunk.extent, &data)?,
-                None => edits.output.push((chunk.extent, data)),
+        for edit in batch.output.segments {
+            match (&mut *writer, edit) {
+                (Some(writer), edit) => writer.apply(&edit)?,
+                (None, SegmentEdit::Write(extent, bytes)) => edits.output.push((extent, bytes)),
+                (None, SegmentEdit::RemoveNow(_)) => {}
             }
-            edits.entries.entry(job).or_default().push(Entry::Chunk(chunk));
         }
+        edits.tapes.extend(batch.output.rows);
         batch.changes.into_iter().for_each(|change| edits.add(change));
         edits.reports.extend(batch.reports);
-        unused_segments.extend(batch.unused_segments);
+        unused_segments.extend(batch.output.unused);
         number = batch.number;
         if began.elapsed() < LONGEST_GROUP {
             next = batches.try_recv().ok();
@@ -108,10 +109,8 @@ fn commit_group(
     writer.as_mut().map(SegmentWriter::sync).transpose()?;
     let reports = edits.reports.clone().into_iter().collect();
     journal.commit(edits)?;
-    for segment in unused_segments {
-        if let Some(Err(error)) = writer.as_ref().map(|writer| writer.segments.remove(segment)) {
-            tracing::warn!(segment, %error, "cannot delete an output file");
-        }
+    if let Some(writer) = writer {
+        unused_segments.into_iter().for_each(|segment| writer.remove(segment));
     }
     Ok(Committed { number, took: began.elapsed(), reports })
 }

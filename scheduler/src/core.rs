@@ -1,31 +1,29 @@
 //! All the state that the driver owns: the cluster, the index of output, and who is listening.
 
 use anyhow::Context;
-use bytes::Bytes;
-use bytesize::ByteSize;
-use gangway_common::protocol::{Failure, Hello, Output, Report, Stream};
+use gangway_common::protocol::{Hello, Report};
 use gangway_common::{ExecutorId, JobId, Time};
-use gangway_lifecycle::{Change, Cluster, JoinError, Record};
+use gangway_lifecycle::{Change, Cluster, JoinError, Record, TaskState};
 use gangway_proto::session::Down;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tonic::Status;
 
+use crate::api::Holds;
 use crate::commit::Batch;
 use crate::credentials::Credentials;
 use crate::dashboard::Timeline;
 use crate::disk::Disk;
 use crate::journal::{Entry, Journal};
 use crate::metrics::Metrics;
-use crate::output::{Chunk, Index};
+use crate::output::{Index, Intake, Writer};
 use crate::sessions::{Outlet, SessionId, Sessions};
 use crate::{Config, Storage, parking};
-
-const JOB_LOG_BYTES: u64 = 1 << 30;
 
 pub struct Core {
     pub cluster: Cluster,
     pub output: Index,
+    pub holds: Holds,
     pub sessions: Sessions,
     pub metrics: Metrics,
     pub timeline: Timeline,
@@ -37,8 +35,7 @@ pub struct Core {
     /// Tells this cluster from others, where they share a provider.
     pub cluster_id: String,
     watchers: FxHashMap<JobId, Watchers>,
-    output_quota: u64,
-    disk: Disk,
+    intake: Intake,
 }
 
 #[derive(Default)]
@@ -62,14 +59,25 @@ impl Core {
     ) -> anyhow::Result<(Core, Journal)> {
         let name = storage.journal_name(&config.state_dir);
         let read = || {
-            let journal = storage.open_journal(&config.state_dir)?;
+            let mut journal = storage.open_journal(&config.state_dir)?;
             let mut cluster = Cluster::new(config.settings, journal.epoch, now());
             config.pools.iter().for_each(|pool| cluster.add_pool(pool.settings.clone()));
             let mut output = Index::default();
             journal.replay(|job, entry| match entry {
-                Entry::Record(record) => cluster.restore_record(job, record),
-                Entry::Chunk(chunk) => output.add(job, chunk),
+                Entry::Record(record) => {
+                    output.note_retry(job, &record);
+                    cluster.restore_record(job, record);
+                }
+                Entry::Chunk(chunk) => output.restore_old(job, chunk),
             })?;
+            for (key, row) in journal.tapes() {
+                let job = cluster.job(key.0).filter(|job| job.finished_at.is_none());
+                let may_be_running = |Writer { task, .. }| {
+                    job.is_some_and(|job| job[task.stage].task(task.index).state == TaskState::Pending)
+                };
+                output.restore(key, row, may_be_running)?;
+            }
+            output.end_restoring();
             // Executors' timeouts run from when they can first be heard.
             cluster.set_time(now());
             for (id, stored, reports) in journal.executors()? {
@@ -89,6 +97,7 @@ impl Core {
             cluster.set_parking(objects.join(&cluster_id).join(parking::FOLDER).to_string());
         }
         let core = Core {
+            holds: Holds::after_a_restart(&mut cluster),
             cluster,
             output,
             sessions: Sessions::default(),
@@ -99,8 +108,11 @@ impl Core {
             launches_changed: watch::Sender::default(),
             cluster_id,
             watchers: FxHashMap::default(),
-            output_quota: config.output_quota,
-            disk: Disk::of(config.state_dir.clone()),
+            intake: Intake::new(
+                Disk::of(config.state_dir.clone()),
+                config.output_quota,
+                !storage.is_shared(),
+            ),
         };
         Ok((core, journal))
     }
@@ -133,44 +145,14 @@ impl Core {
 
     pub fn report(&mut self, executor: ExecutorId, number: u64, report: Report) {
         if let Some(output) = self.cluster.report(executor, number, report) {
-            self.keep_output(output);
+            self.notify(output.id.job);
+            self.intake.keep(&mut self.cluster, &mut self.output, output);
         }
     }
 
-    fn keep_output(&mut self, Output { id, stream, mut bytes }: Output) {
-        let running = self.cluster.job(id.job).and_then(|job| self.cluster.running_task(job, id.task));
-        let (Some(running), len @ 1..) = (running, bytes.len() as u64) else { return };
-        let (stdout, stderr) =
-            self.output.get(id.job).map_or((0, 0), |kept| (kept.stdout_bytes, kept.stderr_bytes));
-        let refusal = match stream {
-            Stream::Stderr if stderr >= JOB_LOG_BYTES => return,
-            Stream::Stdout if stdout + len > self.output_quota => Some(format!(
-                "the job's output passed its quota of {}; write large results to files, or raise the \
-                 scheduler's --output-quota",
-                ByteSize(self.output_quota)
-            )),
-            _ => (!self.take_disk(len)).then(|| "the scheduler's disk is full".to_owned()),
-        };
-        match (refusal, stream) {
-            (Some(cause), Stream::Stdout) => return self.cluster.fail_task(id, Failure::Other(cause)),
-            (Some(_), Stream::Stderr) => return,
-            (None, Stream::Stderr) if stderr + len >= JOB_LOG_BYTES => {
-                let note =
-                    format!("\n[gangway: this job's logs were cut here, at {}]\n", ByteSize(JOB_LOG_BYTES));
-                bytes = Bytes::from([&bytes, note.as_bytes()].concat());
-            }
-            (None, _) => {}
-        }
-        let extent = self.output.next_extent(bytes.len() as u32);
-        let chunk =
-            Chunk { task: id.task, attempt: id.attempt, number: running.launch.number, stream, extent };
-        self.output.add(id.job, chunk);
-        self.batch.output.push((id.job, chunk, bytes));
-        self.notify(id.job);
-    }
-
-    pub fn take_disk(&mut self, bytes: u64) -> bool {
-        self.disk.take(bytes, self.cluster.now())
+    /// For `bytes` more of something that then has `total`. The error says who keeps the most.
+    pub fn take_disk(&mut self, bytes: u64, total: u64) -> Result<(), String> {
+        self.intake.make_room(&mut self.cluster, &mut self.output, bytes, total)
     }
 
     pub fn subscribe(&mut self, job: JobId) -> Subscription {
@@ -193,22 +175,21 @@ impl Core {
             self.sessions.queue(executor, Down::Order(order));
         }
         for change in &effects.changes {
+            self.output.follow(&self.cluster, change);
             match *change {
                 Change::Job(job, Record::Submitted { .. }) => tracing::debug!(%job, "job submitted"),
                 Change::Job(job, Record::Finished(_)) => {
                     tracing::debug!(%job, "job finished");
                     self.watchers.get(&job).map(|watchers| watchers.finished.send(()));
                 }
-                Change::JobRemoved(job) => {
-                    self.watchers.remove(&job);
-                    self.batch.unused_segments.extend(self.output.remove(job));
-                }
+                Change::JobRemoved(job) => _ = self.watchers.remove(&job),
                 Change::ExecutorRemoved(id) => self.sessions.close(id),
                 Change::Launch(..) => self.launches_changed.send_replace(()),
                 Change::Job(..) | Change::Executor(..) => {}
             }
         }
         effects.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.output.save_into(&mut self.batch.output);
         self.batch.changes.extend(effects.changes);
         self.batch.reports.extend(effects.reports);
         self.commit_first |= effects.commit_first;

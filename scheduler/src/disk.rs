@@ -6,27 +6,35 @@ use std::time::Duration;
 use gangway_common::Time;
 
 const CHECKS: Duration = Duration::from_millis(100);
+const MOST_RESERVED: u64 = 64 << 20;
 
 pub struct Disk {
     folder: PathBuf,
     measured_at: Time,
-    usable: u64,
+    free: u64,
+    reserve: u64,
 }
 
 impl Disk {
     pub fn of(folder: PathBuf) -> Disk {
-        Disk { folder, measured_at: Time::ZERO, usable: 0 }
+        Disk { folder, measured_at: Time::ZERO, free: 0, reserve: 0 }
     }
 
-    /// Whether `bytes` more may be stored. A reserve is kept back, so that running jobs can still finish.
-    pub fn take(&mut self, bytes: u64, now: Time) -> bool {
-        if now - self.measured_at >= CHECKS {
+    /// Whether `bytes` more may be stored, given that `unsettled` more are on their way to the disk.
+    ///
+    /// A reserve is kept back. Half of it is for what is small, so that new jobs and bystanders go on when
+    /// large ones have taken all that they may. The other half is for the journal.
+    pub fn take(&mut self, bytes: u64, is_small: bool, unsettled: i64, now: Time) -> bool {
+        let fits = |disk: &Disk| disk.free >= bytes + if is_small { disk.reserve / 2 } else { disk.reserve };
+        if now - self.measured_at >= CHECKS || !fits(self) {
             self.measured_at = now;
-            self.usable = rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |disk| {
-                let reserve = (disk.f_blocks * disk.f_frsize / 10).min(64 << 20);
-                (disk.f_bavail * disk.f_frsize).saturating_sub(reserve)
+            (self.free, self.reserve) = rustix::fs::statvfs(&self.folder).map_or((u64::MAX, 0), |disk| {
+                let free = (disk.f_bavail * disk.f_frsize).saturating_add_signed(-unsettled);
+                (free, MOST_RESERVED.min(disk.f_blocks * disk.f_frsize / 10))
             });
         }
-        self.usable.checked_sub(bytes).map(|left| self.usable = left).is_some()
+        let fits = fits(self);
+        self.free -= if fits { bytes } else { 0 };
+        fits
     }
 }

@@ -19,7 +19,7 @@ use crate::{Config, Storage};
 const EVENTS_PER_BATCH: usize = 1024;
 /// How long changes that nothing waits for may gather. A commit costs more than running a short task.
 const GATHER: Duration = Duration::from_millis(50);
-const GATHERED_CHUNKS: usize = 4096;
+const GATHERED_BLOCKS: usize = 4096;
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 /// Runs on the core, or is told why it cannot. What it returns is run once its changes are committed.
@@ -168,13 +168,16 @@ impl Epoch {
             }
             self.core.cluster.set_time(clock.now());
             let replies: Vec<_> = batch.drain(..).filter_map(|event| event(Ok(&mut self.core))).collect();
+            self.core.holds.expire(&mut self.core.cluster);
             let began = Instant::now();
             self.core.cluster.revive_offers();
             self.core.metrics.scheduling.observe(began.elapsed().as_secs_f64());
             self.core.collect_effects();
             self.commit(replies);
             self.release();
-            let deadline = self.core.cluster.next_deadline().into_iter().chain(self.hand_over_at).min();
+            let deadlines =
+                [self.core.cluster.next_deadline(), self.core.holds.deadline(), self.hand_over_at];
+            let deadline = deadlines.into_iter().flatten().min();
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => return Ok(()),
@@ -195,7 +198,7 @@ impl Epoch {
             let now = core.cluster.now();
             let due = *self.hand_over_at.get_or_insert(now + GATHER) <= now;
             // Executors stop sending output when too much of it is not yet committed.
-            let bulky = !core.batch.permits.is_empty() || core.batch.output.len() >= GATHERED_CHUNKS;
+            let bulky = !core.batch.permits.is_empty() || core.batch.output.segments.len() >= GATHERED_BLOCKS;
             if due || bulky || commit_first || !replies.is_empty() {
                 self.sent += 1;
                 core.batch.number = self.sent;

@@ -7,7 +7,7 @@ use gangway_common::Time;
 use gangway_objects::Place;
 
 use crate::journal::{self, Journal};
-use crate::output::{Extent, Index, Reader, SegmentWriter, Segments};
+use crate::output::{Index, Reader, SegmentWriter, Segments};
 use crate::postgres::{Files, Shared, Term};
 
 #[derive(Clone)]
@@ -56,19 +56,9 @@ impl Storage {
                 for segment in segments.list()?.into_iter().filter(|&segment| !output.uses(segment)) {
                     segments.remove(segment)?;
                 }
-                let Extent { segment, offset, len } = output.last_extent();
-                let path = segments.path(segment);
-                // To write on in it would turn what is missing into zeros.
-                if path.metadata().map_or(0, |file| file.len()) < u64::from(offset + len) {
-                    tracing::warn!(
-                        "{} is missing or cut short, so some jobs' output is lost",
-                        path.display()
-                    );
-                    output.start_segment(segment + 1);
-                }
             }
             // The last leader may be moving or deleting any segment that it knew.
-            Storage::Shared(_) => output.start_segment(journal.last_segment + 1),
+            Storage::Shared(_) => output.start_after(journal.last_segment),
         }
         Ok(())
     }

@@ -84,8 +84,9 @@ impl Uploads {
                     "an upload may be at most {most} (--upload-quota)"
                 )));
             }
-            let full = || Status::resource_exhausted("the scheduler's disk is full, so it takes no uploads");
-            handle.ask(move |core| core.take_disk(len).then_some(()).ok_or_else(full)).await?;
+            let full =
+                |cause| Status::resource_exhausted(format!("there is no room for the upload: {cause}"));
+            handle.ask(move |core| core.take_disk(len, bytes).map_err(full)).await?;
             file = on_disk(move || file.write_all(&data).map(|()| file)).await?;
         }
         let (file, digest) = file.finish();
@@ -128,6 +129,20 @@ impl Uploads {
         };
         let start = (self.read_unchecked(digest).await?, Hashing::new(io::sink()));
         Ok(futures::stream::try_unfold(start, check).inspect_err(note).boxed())
+    }
+
+    /// Deletes a file that no client has asked for in the last `unasked`.
+    pub async fn remove(&self, digest: Digest, unasked: Duration) {
+        let path = self.path(digest);
+        let remove = move || match fs::metadata(&path) {
+            Ok(file) if file.modified()?.elapsed().unwrap_or_default() >= unasked => fs::remove_file(path),
+            _ => Ok(()),
+        };
+        let removed = match &self.shared {
+            Some(files) => files.remove_upload(&shared_name(digest), unasked).await.map_err(passing),
+            None => on_disk(remove).await,
+        };
+        _ = removed.inspect_err(|status| tracing::warn!("{}", status.message()));
     }
 
     async fn read_unchecked(&self, digest: Digest) -> Result<Body, Status> {

@@ -2,6 +2,7 @@
 
 mod cancel;
 mod dashboard;
+mod delete;
 mod drain;
 mod executors;
 mod export;
@@ -52,6 +53,7 @@ enum Command {
     Output(output::Args),
     Cancel(cancel::Args),
     Retry(retry::Args),
+    Delete(delete::Args),
     Jobs(jobs::Args),
     Executors(executors::Args),
     Pools(pools::Args),
@@ -103,6 +105,7 @@ impl Gangway {
                 Command::Output(args) => args.run(cluster.client()?).await,
                 Command::Cancel(args) => args.run(cluster.client()?).await,
                 Command::Retry(args) => args.run(cluster.client()?).await,
+                Command::Delete(args) => args.run(cluster.client()?).await,
                 Command::Jobs(args) => args.run(cluster.client()?).await,
                 Command::Executors(args) => args.run(cluster.client()?).await,
                 Command::Pools(args) => args.run(cluster.client()?).await,

@@ -23,14 +23,12 @@ impl Args {
         let style =
             if self.live { Style::Lines.unless_alone(&client.job(&self.job).await?) } else { Style::Raw };
         let bar = ProgressBar::hidden();
-        let job = match lines::copy(client.output(&self.job, self.live), style, std::io::stdout, &bar).await {
+        let copied = lines::copy(client.output(&self.job, self.live), style, std::io::stdout, &bar).await;
+        let job = match lines::failed_job(copied) {
             // Its reader has had enough, so there is nothing to wait for.
-            Err(error) if print::is_broken_pipe(&error) => client.job(&self.job).await?,
-            copied => {
-                copied?;
-                client.wait(&self.job).await?
-            }
+            Err(error) if print::is_broken_pipe(&error) => Some(client.job(&self.job).await?),
+            failed => failed?,
         };
-        Ok(if job.is_finished() { print::ending(&job) } else { ExitCode::SUCCESS })
+        Ok(job.filter(|job| job.is_finished()).map_or(ExitCode::SUCCESS, |job| print::ending(&job)))
     }
 }

@@ -1,6 +1,7 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
+use futures::FutureExt;
 use gangway_client::{Client, v1};
 use gangway_common::limits;
 use indicatif::ProgressBar;
@@ -67,6 +68,7 @@ impl Args {
         {
             return Ok(INTERRUPTED.into());
         }
+        request.keep_until_read = true;
         let Some(job) = signals.second.run_until_cancelled(client.submit(request)).await.transpose()? else {
             return Ok(INTERRUPTED.into());
         };
@@ -75,7 +77,8 @@ impl Args {
         let bar = if alone { ProgressBar::hidden() } else { follow::progress_bar() };
         let live = self.live || io::stdout().is_terminal();
         let style = if live { Style::Lines.unless_alone(&job) } else { Style::Raw };
-        let output = lines::copy(client.output(&job.id, live), style, io::stdout, &bar);
+        let output =
+            lines::copy(client.output(&job.id, live), style, io::stdout, &bar).map(lines::failed_job);
         let logs = client.logs(v1::TaskFilter { job: job.id.clone(), ..Default::default() }, true);
         let logs = lines::copy(logs, Style::Labelled.unless_alone(&job), io::stderr, &bar);
         let to_end = async {
@@ -86,7 +89,9 @@ impl Args {
             )
         };
         if let Some(ended) = signals.any.run_until_cancelled(to_end).await {
-            return Ok(print::ending(&ended?.0));
+            // The output's own word comes first, since the job can have been retried since.
+            let (watched, failed, ()) = ended?;
+            return Ok(print::ending(&failed.unwrap_or(watched)));
         }
         bar.finish_and_clear();
         print::note(format_args!("cancelling job {}; press Ctrl-C again to stop waiting for that", job.id));
@@ -100,11 +105,11 @@ impl Args {
 }
 
 /// The job goes on when its reader has had enough, and the exit code still tells how it ended.
-async fn unless_closed(
-    copy: impl Future<Output = anyhow::Result<()>>,
+async fn unless_closed<T: Default>(
+    copy: impl Future<Output = anyhow::Result<T>>,
     client: &Client,
     id: &str,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<T> {
     match copy.await {
         Err(error) if print::is_broken_pipe(&error) => {
             if !client.job(id).await?.is_finished() {
@@ -112,7 +117,7 @@ async fn unless_closed(
                     "nothing reads job {id} any more, but it goes on; Ctrl-C cancels it"
                 ));
             }
-            Ok(())
+            Ok(T::default())
         }
         copied => copied,
     }

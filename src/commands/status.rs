@@ -39,7 +39,7 @@ impl Args {
         if self.json {
             return print::json(&Status { job, tasks });
         }
-        print::result(headline(&job) + "\n")?;
+        print::result([vec![headline(&job)], print::last_words(&job)].concat().join("\n") + "\n")?;
         match tasks {
             Some(tasks) => print_tasks(&tasks)?,
             None => print_stages(&job)?,

@@ -143,7 +143,7 @@ def test_a_standby_has_the_output_logs_and_uploads(cluster, postgres, s3, with_o
     cluster.gangway("wait", second)
     if with_objects:
         until("the files have moved", lambda: sql(pair.url, "SELECT count(*) FROM gangway_pieces") == "0")
-        assert sorted(key.split("/")[2] for key in s3.keys(bucket)) == ["output", "uploads"]
+        assert {key.split("/")[2] for key in s3.keys(bucket)} == {"output", "uploads"}
     assert cluster.gangway("output", first) == "".join(f"{number}\n" for number in range(1, 500001)) * 3
     assert "log-2" in cluster.gangway("logs", first)
     cluster.gangway("run", "--", "true")

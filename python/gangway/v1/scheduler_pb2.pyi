@@ -117,7 +117,7 @@ class JobRef(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("definition", "source", "workdir", "key", "name", "mode", "priority", "fallback_after_seconds", "uploads")
+    __slots__ = ("definition", "source", "workdir", "key", "name", "mode", "priority", "fallback_after_seconds", "uploads", "keep_until_read")
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     WORKDIR_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +127,7 @@ class SubmitJobRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_AFTER_SECONDS_FIELD_NUMBER: _ClassVar[int]
     UPLOADS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_UNTIL_READ_FIELD_NUMBER: _ClassVar[int]
     definition: str
     source: str
     workdir: str
@@ -136,7 +137,8 @@ class SubmitJobRequest(_message.Message):
     priority: int
     fallback_after_seconds: float
     uploads: _containers.RepeatedCompositeFieldContainer[Upload]
-    def __init__(self, definition: _Optional[str] = ..., source: _Optional[str] = ..., workdir: _Optional[str] = ..., key: _Optional[str] = ..., name: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., priority: _Optional[int] = ..., fallback_after_seconds: _Optional[float] = ..., uploads: _Optional[_Iterable[_Union[Upload, _Mapping]]] = ...) -> None: ...
+    keep_until_read: bool
+    def __init__(self, definition: _Optional[str] = ..., source: _Optional[str] = ..., workdir: _Optional[str] = ..., key: _Optional[str] = ..., name: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., priority: _Optional[int] = ..., fallback_after_seconds: _Optional[float] = ..., uploads: _Optional[_Iterable[_Union[Upload, _Mapping]]] = ..., keep_until_read: bool = ...) -> None: ...
 
 class Upload(_message.Message):
     __slots__ = ("path", "sha256", "folder")
@@ -169,7 +171,7 @@ class UploadFound(_message.Message):
     def __init__(self, found: bool = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "state", "mode", "priority", "queued_at", "started_at", "finished_at", "num_executors", "error", "stages")
+    __slots__ = ("id", "name", "state", "mode", "priority", "queued_at", "started_at", "finished_at", "num_executors", "error", "stages", "failed_task")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +183,7 @@ class Job(_message.Message):
     NUM_EXECUTORS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
+    FAILED_TASK_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     state: JobState
@@ -192,7 +195,22 @@ class Job(_message.Message):
     num_executors: int
     error: str
     stages: _containers.RepeatedCompositeFieldContainer[Stage]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., mode: _Optional[_Union[Mode, str]] = ..., priority: _Optional[int] = ..., queued_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., num_executors: _Optional[int] = ..., error: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ...) -> None: ...
+    failed_task: FailedTask
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., mode: _Optional[_Union[Mode, str]] = ..., priority: _Optional[int] = ..., queued_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., num_executors: _Optional[int] = ..., error: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., failed_task: _Optional[_Union[FailedTask, _Mapping]] = ...) -> None: ...
+
+class FailedTask(_message.Message):
+    __slots__ = ("stage", "task", "stdout", "stderr", "stdout_is_kept")
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_IS_KEPT_FIELD_NUMBER: _ClassVar[int]
+    stage: str
+    task: int
+    stdout: str
+    stderr: str
+    stdout_is_kept: bool
+    def __init__(self, stage: _Optional[str] = ..., task: _Optional[int] = ..., stdout: _Optional[str] = ..., stderr: _Optional[str] = ..., stdout_is_kept: bool = ...) -> None: ...
 
 class Stage(_message.Message):
     __slots__ = ("name", "tasks", "running", "paused", "succeeded", "failed", "skipped", "gang", "fell_back", "region", "ready_at", "vcores", "pausable", "restartable", "time_limit_seconds", "memory_bytes", "resources", "uncounted", "peak_memory_bytes", "cpu_seconds", "cancelled")
@@ -386,24 +404,28 @@ class RetryJobRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ..., memory: _Optional[str] = ..., time_limit: _Optional[str] = ...) -> None: ...
 
 class ReadOutputRequest(_message.Message):
-    __slots__ = ("job", "live", "skip_bytes")
+    __slots__ = ("job", "live", "skip_bytes", "cursor")
     JOB_FIELD_NUMBER: _ClassVar[int]
     LIVE_FIELD_NUMBER: _ClassVar[int]
     SKIP_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     job: str
     live: bool
     skip_bytes: int
-    def __init__(self, job: _Optional[str] = ..., live: bool = ..., skip_bytes: _Optional[int] = ...) -> None: ...
+    cursor: str
+    def __init__(self, job: _Optional[str] = ..., live: bool = ..., skip_bytes: _Optional[int] = ..., cursor: _Optional[str] = ...) -> None: ...
 
 class ReadLogsRequest(_message.Message):
-    __slots__ = ("filter", "follow", "skip_bytes")
+    __slots__ = ("filter", "follow", "skip_bytes", "cursor")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
     SKIP_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     filter: TaskFilter
     follow: bool
     skip_bytes: int
-    def __init__(self, filter: _Optional[_Union[TaskFilter, _Mapping]] = ..., follow: bool = ..., skip_bytes: _Optional[int] = ...) -> None: ...
+    cursor: str
+    def __init__(self, filter: _Optional[_Union[TaskFilter, _Mapping]] = ..., follow: bool = ..., skip_bytes: _Optional[int] = ..., cursor: _Optional[str] = ...) -> None: ...
 
 class Chunk(_message.Message):
     __slots__ = ("stage", "task", "attempt", "data")
@@ -418,10 +440,14 @@ class Chunk(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., task: _Optional[int] = ..., attempt: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ChunkList(_message.Message):
-    __slots__ = ("chunks",)
+    __slots__ = ("chunks", "cursor", "job")
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     chunks: _containers.RepeatedCompositeFieldContainer[Chunk]
-    def __init__(self, chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ...) -> None: ...
+    cursor: str
+    job: Job
+    def __init__(self, chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., cursor: _Optional[str] = ..., job: _Optional[_Union[Job, _Mapping]] = ...) -> None: ...
 
 class ListExecutorsRequest(_message.Message):
     __slots__ = ()

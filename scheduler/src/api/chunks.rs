@@ -1,137 +1,205 @@
-//! Streams a job's output or logs.
+//! Finds a job's output or logs for a client, a page at a time. [`super::sending`] reads and sends them.
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
 use gangway_common::plan::Plan;
-use gangway_common::{JobId, StageId, TaskId};
+use gangway_common::protocol::Stream;
+use gangway_common::{JobId, StageId, TaskId, Time};
 use gangway_lifecycle::{Job, TaskState};
 use gangway_proto::v1;
 use tonic::Status;
 
+use super::holds::{Call, Hold};
 use super::paging::{self, Page};
+use super::sending::{Cursor, Sending};
+use super::status::JobStatus;
 use super::tasks::Filter;
 use super::{Answers, Api, find, job_id};
 use crate::core::Core;
-use crate::output::{Chunk, JobOutput, Reader};
+use crate::output::{DISCARDED, Order, Part, Tape};
 
-/// How many chunks or tasks the core looks at for one page.
+/// How many parts or tasks the core looks at for one page.
 const PAGE: usize = 8192;
-/// Roughly. It keeps a message well under gRPC's usual 4 MiB.
-const LIST_BYTES: usize = 1 << 20;
+/// Roughly how much of a job's output, in task order, is read at once.
+const PASSAGE_BYTES: u64 = 1 << 20;
 
-type Found = (Arc<Plan>, Vec<Chunk>);
+pub struct Found {
+    pub plan: Arc<Plan>,
+    /// It tells one run of the job from the next.
+    pub queued_at: Time,
+    pub passages: Vec<Passage>,
+    /// With the last of the output: the job as it was when that was all.
+    pub end: Option<JobStatus>,
+    _hold: Option<Arc<Hold>>,
+}
+
+/// What is read at once.
+pub struct Passage {
+    pub parts: Vec<Part>,
+    /// The client has what lies before this position.
+    pub from: u64,
+}
+
+impl Found {
+    fn of(job: &Job) -> Found {
+        Found {
+            plan: job.plan.clone(),
+            queued_at: job.queued_at,
+            passages: Vec::new(),
+            end: None,
+            _hold: None,
+        }
+    }
+}
 
 pub fn output(api: &Api, request: v1::ReadOutputRequest) -> Result<Answers<v1::ChunkList>, Status> {
-    let id = job_id(&request.job)?;
-    let found = if request.live {
-        let mut position = 0;
-        paging::pages(&api.handle, move |core| {
-            let chunks = core.output.get(id).map_or(&[][..], |output| &output.stdout);
-            Ok(as_arrived(find(core, id)?, chunks, &mut position, true, |_| true))
-        })
-    } else {
-        let mut next = TaskId::FIRST;
-        paging::pages(&api.handle, move |core| in_task_order(core, id, &mut next))
-    };
-    Ok(read(api.output.clone(), found, request.skip_bytes))
+    let (id, cursor) = (job_id(&request.job)?, Cursor::parse(&request.cursor, request.skip_bytes)?);
+    let mut position = cursor.map_or(0, |cursor| cursor.position);
+    if request.live {
+        let found = pages(api, id, Call::Output, move |core| {
+            let job = find(core, id)?;
+            let tape = core.output.tape(id, Stream::Stdout);
+            // Of other stages the scheduler has only the last words of failed tasks.
+            Ok(as_arrived(job, tape, &mut position, true, |task| job.plan[task.stage].is_final()))
+        });
+        return Ok(Sending::new(api, id, Stream::Stdout, Order::Arrival, request.skip_bytes).send(found));
+    }
+    let queued_at = cursor.map(|cursor| cursor.queued_at);
+    let mut tasks = InTaskOrder { next: TaskId::FIRST, queued_at, has_given: cursor.is_some() };
+    let found = pages(api, id, Call::Output, move |core| {
+        if request.skip_bytes > 0 && core.output.was_retried(id) {
+            return Err(Status::aborted(format!(
+                "job {id} has been retried, so `skip_bytes` may not fit its output; continue with `cursor`"
+            )));
+        }
+        tasks.next_page(core, id)
+    });
+    Ok(Sending::new(api, id, Stream::Stdout, Order::Given, request.skip_bytes.max(position)).send(found))
 }
 
 pub fn logs(api: &Api, request: v1::ReadLogsRequest) -> Result<Answers<v1::ChunkList>, Status> {
-    let v1::ReadLogsRequest { filter, follow, skip_bytes } = request;
+    let v1::ReadLogsRequest { filter, follow, skip_bytes, cursor } = request;
     let filter = filter.unwrap_or_default();
     if follow && filter.failed {
         return Err(Status::invalid_argument(
             "failed tasks cannot be followed: a task has failed only after its log has ended",
         ));
     }
-    let (id, mut position) = (job_id(&filter.job)?, 0);
-    let found = paging::pages(&api.handle, move |core| {
+    let id = job_id(&filter.job)?;
+    let mut position = Cursor::parse(&cursor, skip_bytes)?.map_or(0, |cursor| cursor.position);
+    let found = pages(api, id, Call::Logs, move |core| {
         let job = find(core, id)?;
-        let filter = Filter::new(job, &filter)?;
-        let chunks = core.output.get(id).map_or(&[][..], |output| &output.stderr);
-        Ok(as_arrived(job, chunks, &mut position, follow, |chunk| filter.matches(job, chunk.task)))
+        let (filter, tape) = (Filter::new(job, &filter)?, core.output.tape(id, Stream::Stderr));
+        Ok(as_arrived(job, tape, &mut position, follow, |task| filter.matches(job, task)))
     });
-    Ok(read(api.output.clone(), found, skip_bytes))
+    Ok(Sending::new(api, id, Stream::Stderr, Order::Arrival, skip_bytes).send(found))
+}
+
+/// Keeps the job for as long as it is read, and ends its output with its status.
+fn pages<F>(api: &Api, id: JobId, call: Call, mut next: F) -> Answers<Found>
+where
+    F: FnMut(&mut Core) -> Result<Page<Found>, Status> + Send + 'static,
+{
+    let (handle, mut hold) = (api.handle.clone(), None);
+    paging::pages(&api.handle, move |core| {
+        let has_finished = find(core, id)?.finished_at.is_some();
+        let hold = hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, call, &handle)).clone();
+        let mut page = match call {
+            Call::Output if core.output.is_spoiled(id) && has_finished => return Err(discarded(id)),
+            Call::Output if core.output.is_spoiled(id) => Page::Until(Found::of(find(core, id)?), id),
+            _ => next(core)?,
+        };
+        if let (Page::Last(found), Call::Output) = (&mut page, call) {
+            found.end = Some(JobStatus::of(core, find(core, id)?));
+        }
+        Ok(page.map(|found| Found { _hold: Some(hold), ..found }))
+    })
+}
+
+pub fn discarded(id: JobId) -> Status {
+    Status::data_loss(format!("job {id} failed: {DISCARDED}"))
 }
 
 fn as_arrived(
     job: &Job,
-    all: &[Chunk],
-    position: &mut usize,
+    tape: Option<&Tape>,
+    position: &mut u64,
     follow: bool,
-    wanted: impl Fn(&Chunk) -> bool,
+    wanted: impl Fn(TaskId) -> bool,
 ) -> Page<Found> {
-    let page = &all[(*position).min(all.len())..(*position + PAGE).min(all.len())];
-    *position += page.len();
-    let found = (job.plan.clone(), page.iter().copied().filter(wanted).collect());
-    match *position < all.len() {
-        true => Page::More(found),
-        false if follow => Page::following(found, job),
-        false => Page::Last(found),
+    let (mut found, mut seen) = (Found::of(job), 0);
+    while let Some(tape) = tape.filter(|tape| *position < tape.end()) {
+        if seen >= PAGE {
+            return Page::More(found);
+        }
+        let (mut parts, end) = tape.next_parts(*position);
+        seen += parts.len();
+        parts.retain(|part| wanted(part.writer().task));
+        found.passages.push(Passage { parts, from: std::mem::replace(position, end) });
+    }
+    if follow { Page::following(found, job) } else { Page::Last(found) }
+}
+
+struct InTaskOrder {
+    next: TaskId,
+    /// Of the run of the job that `next` is about.
+    queued_at: Option<Time>,
+    has_given: bool,
+}
+
+impl InTaskOrder {
+    /// Takes the output of the tasks from `next` up to the first that may still succeed.
+    fn next_page(&mut self, core: &mut Core, id: JobId) -> Result<Page<Found>, Status> {
+        let (job, tape) = (find(core, id)?, core.output.tape(id, Stream::Stdout));
+        if self.queued_at.replace(job.queued_at) != Some(job.queued_at) {
+            if self.has_given {
+                return Err(Status::aborted(format!(
+                    "job {id} was retried while its output was being read, so what was read is not all of it; \
+                 read it again"
+                )));
+            }
+            self.next = TaskId::FIRST;
+        }
+        let (next, mut parts, mut tasks, mut delivered) = (&mut self.next, Vec::new(), 0, None);
+        let page = loop {
+            let Some(stage) = job.plan.stages.get(next.stage.index()) else { break Page::following((), job) };
+            let progress = &job[next.stage];
+            let over = job.finished_at.is_some() || progress.is_settled();
+            if !stage.is_final() || next.index == stage.tasks || over && next.index >= progress.started() {
+                *next = TaskId { stage: StageId(next.stage.0 + 1), index: 0 };
+                continue;
+            }
+            let task = progress.task(next.index);
+            match task.state {
+                _ if tasks + parts.len() >= PAGE => break Page::More(()),
+                TaskState::Pending if !over => break Page::Until((), id),
+                TaskState::Succeeded => {
+                    parts.extend(tape.into_iter().flat_map(|tape| tape.parts_of(*next, task.attempt)))
+                }
+                _ => {}
+            }
+            (next.index, tasks) = (next.index + 1, tasks + 1);
+            delivered = Some(*next);
+        };
+        self.has_given |= !parts.is_empty();
+        let page = page.map(|()| Found { passages: passages(parts), ..Found::of(job) });
+        delivered.inspect(|&end| core.cluster.mark_delivered(id, end));
+        Ok(page)
     }
 }
 
-/// Takes the output of the tasks from `next` up to the first that may still succeed.
-fn in_task_order(core: &mut Core, id: JobId, next: &mut TaskId) -> Result<Page<Found>, Status> {
-    let (job, nothing) = (find(core, id)?, JobOutput::default());
-    let output = core.output.get(id).unwrap_or(&nothing);
-    let (mut chunks, mut tasks, mut delivered) = (Vec::new(), 0, None);
-    let page = loop {
-        let Some(stage) = job.plan.stages.get(next.stage.index()) else { break Page::Last(()) };
-        let progress = &job[next.stage];
-        let over = job.finished_at.is_some() || progress.is_settled();
-        if !stage.is_final() || next.index == stage.tasks || over && next.index >= progress.started() {
-            *next = TaskId { stage: StageId(next.stage.0 + 1), index: 0 };
-            continue;
-        }
-        let (task, before) = (progress.task(next.index), chunks.len());
-        match task.state {
-            _ if tasks + before >= PAGE => break Page::More(()),
-            TaskState::Pending if !over => break Page::Until((), id),
-            TaskState::Succeeded => chunks.extend(output.stdout_of(*next, task.attempt)),
-            _ => {}
-        }
-        (next.index, tasks) = (next.index + 1, tasks + 1);
-        delivered = Some(*next);
-    };
-    let page = page.map(|()| (job.plan.clone(), chunks));
-    delivered.inspect(|&end| core.cluster.mark_delivered(id, end));
-    Ok(page)
-}
-
-fn read(output: Reader, found: Answers<Found>, mut skip: u64) -> Answers<v1::ChunkList> {
-    let messages = found.map_ok(move |(plan, mut chunks)| {
-        chunks.retain_mut(|Chunk { extent, .. }| {
-            let skipped = skip.min(extent.len.into()) as u32;
-            skip -= u64::from(skipped);
-            (extent.offset, extent.len) = (extent.offset + skipped, extent.len - skipped);
-            extent.len > 0
-        });
-        let mut messages: Vec<(usize, Vec<Chunk>)> = Vec::new();
-        for chunk in chunks {
-            let bytes = chunk.extent.len as usize + plan[chunk.task.stage].name.len();
-            match messages.last_mut().filter(|(total, _)| *total < LIST_BYTES) {
-                Some((total, message)) => {
-                    *total += bytes;
-                    message.push(chunk);
-                }
-                None => messages.push((bytes, vec![chunk])),
+fn passages(parts: Vec<Part>) -> Vec<Passage> {
+    let (mut passages, mut bytes) = (Vec::<Passage>::new(), 0);
+    for part in parts {
+        let len = part.bytes();
+        match passages.last_mut().filter(|_| bytes < PASSAGE_BYTES) {
+            Some(passage) => passage.parts.push(part),
+            None => {
+                passages.push(Passage { parts: vec![part], from: 0 });
+                bytes = 0;
             }
         }
-        futures::stream::iter(messages).map(move |(_, chunks)| Ok((plan.clone(), chunks)))
-    });
-    messages.try_flatten().and_then(move |found| load(output.clone(), found)).boxed()
-}
-
-async fn load(output: Reader, (plan, chunks): Found) -> Result<v1::ChunkList, Status> {
-    let extents: Vec<_> = chunks.iter().map(|chunk| chunk.extent).collect();
-    let pieces = output.read(extents).await?;
-    let view = |(chunk, data): (Chunk, _)| v1::Chunk {
-        stage: plan[chunk.task.stage].name.clone(),
-        task: chunk.task.index,
-        attempt: chunk.number,
-        data,
-    };
-    Ok(v1::ChunkList { chunks: chunks.into_iter().zip(pieces).map(view).collect() })
+        bytes += len;
+    }
+    passages
 }

@@ -1,26 +1,36 @@
 //! The public gRPC API.
 
 mod chunks;
+mod delete;
 mod executors;
+mod holds;
 mod paging;
 pub mod pools;
+mod sending;
 mod shortfall;
+mod status;
 mod submit;
 pub mod tasks;
 pub mod views;
 pub mod why;
 
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use gangway_common::JobId;
 use gangway_lifecycle::Job;
 use gangway_proto::v1::{self, scheduler_server};
 use tonic::{Request, Response, Status, Streaming};
 
+pub use self::holds::Holds;
+pub use self::sending::LOG_CUT;
+
+use self::holds::Call;
 use self::paging::Page;
+use self::status::JobStatus;
 use crate::PoolConfig;
 use crate::core::Core;
 use crate::driver::Handle;
-use crate::output::Reader;
+use crate::output::{DISCARDED, Reader};
 use crate::uploads::Uploads;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -52,9 +62,9 @@ impl Api {
         let call = move |core: &mut Core| {
             find(core, id)?;
             act(core, id)?;
-            Ok(views::job(&core.cluster, find(core, id)?))
+            Ok(JobStatus::of(core, find(core, id)?))
         };
-        self.handle.ask(call).await.map(Response::new)
+        Ok(Response::new(self.handle.ask(call).await?.read(self.output.clone()).await))
     }
 }
 
@@ -104,10 +114,14 @@ impl scheduler_server::Scheduler for Api {
 
     async fn watch_job(&self, request: Request<v1::JobRef>) -> Answer<Self::WatchJobStream> {
         let id = job_id(&request.get_ref().id)?;
-        Ok(Response::new(paging::pages(&self.handle, move |core| {
+        let (handle, reader, mut hold) = (self.handle.clone(), self.output.clone(), None);
+        let statuses = paging::pages(&self.handle, move |core| {
+            find(core, id)?;
+            hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, Call::Watch, &handle));
             let job = find(core, id)?;
-            Ok(Page::following(views::job(&core.cluster, job), job))
-        })))
+            Ok(Page::following(JobStatus::of(core, job), job))
+        });
+        Ok(Response::new(statuses.and_then(move |status| status.read(reader.clone()).map(Ok)).boxed()))
     }
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Answer<Self::ListJobsStream> {
@@ -148,10 +162,18 @@ impl scheduler_server::Scheduler for Api {
         let request = request.into_inner();
         let raise = submit::raise(&request)?;
         self.with_job(&request.id, move |core, id| {
+            if core.output.is_spoiled(id) {
+                return Err(Status::failed_precondition(format!("cannot retry job {id}: {DISCARDED}")));
+            }
             let retried = core.cluster.retry(id, raise);
             retried.map_err(|error| Status::failed_precondition(format!("cannot retry job {id}: {error}")))
         })
         .await
+    }
+
+    async fn delete_job(&self, request: Request<v1::JobRef>) -> Answer<v1::JobRef> {
+        delete::delete(self, job_id(&request.get_ref().id)?).await?;
+        Ok(Response::new(request.into_inner()))
     }
 
     async fn read_output(&self, request: Request<v1::ReadOutputRequest>) -> Answer<Self::ReadOutputStream> {

@@ -30,6 +30,7 @@ pub async fn submit(api: &Api, request: v1::SubmitJobRequest) -> Result<v1::Job,
         uploads.insert(path.clone(), Upload { digest, folder: *folder });
     }
     let (key, bytes) = (request.key.clone(), request.definition.len());
+    let keep_until_read = request.keep_until_read;
     let plan = if bytes <= QUICK_TO_PARSE {
         compile(&request, uploads)?
     } else {
@@ -38,10 +39,13 @@ pub async fn submit(api: &Api, request: v1::SubmitJobRequest) -> Result<v1::Job,
             .map_err(|error| Status::internal(error.to_string()))??
     };
     let queue = move |core: &mut Core| {
-        if !core.take_disk(JOURNAL_BYTES + bytes as u64) {
-            return Err(Status::resource_exhausted("the scheduler's disk is full, so it takes no new jobs"));
-        }
+        let bytes = JOURNAL_BYTES + bytes as u64;
+        let full = |cause| Status::resource_exhausted(format!("there is no room for a new job: {cause}"));
+        core.take_disk(bytes, bytes).map_err(full)?;
         let id = core.cluster.submit(plan, key).map_err(refusal)?;
+        if keep_until_read {
+            core.holds.expect_submitter(&mut core.cluster, id);
+        }
         Ok(views::job(&core.cluster, find(core, id)?))
     };
     api.handle.ask(queue).await

@@ -53,6 +53,7 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
             _ => None,
         },
         stages: job.plan.stage_ids().map(stage).collect(),
+        failed_task: None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The data of one job's page, cut to what a page can show.
 
 use gangway_common::plan::Mode;
+use gangway_common::protocol::{Stream, log_note};
 use gangway_common::{JobId, TaskId};
 use gangway_lifecycle::Job;
 use gangway_proto::v1;
@@ -9,15 +10,15 @@ use serde_json::{Value, json};
 use tonic::Status;
 
 use crate::api::tasks::{self, Filter};
-use crate::api::{find, job_id, why};
+use crate::api::{LOG_CUT, find, job_id, why};
 use crate::core::Core;
 use crate::driver::Handle;
-use crate::output::{Chunk, Reader};
+use crate::output::{Order, Part, Piece, Reader};
 
 const STAGES: usize = 200;
 const FAILURES: usize = 50;
-const LOG_BYTES: u32 = 64 << 10;
-const LOG_CHUNKS: usize = 500;
+const LOG_BYTES: usize = 64 << 10;
+const LOG_PARTS: usize = 500;
 
 /// Whose logs to show.
 #[derive(Deserialize)]
@@ -37,13 +38,18 @@ pub async fn of(
         let job = find(core, id)?;
         Ok((describe(core, job), job.plan.clone(), log_tail(core, id, job, &Filter::new(job, &filter)?)))
     };
-    let (mut page, plan, chunks) = handle.ask(look).await?;
-    let pieces = output.read(chunks.iter().map(|chunk| chunk.extent).collect()).await?;
-    let logs: Vec<_> = chunks.iter().zip(pieces).collect();
-    // Joined first, since a chunk can end in the middle of a character.
-    let runs = logs.chunk_by(|(one, _), (next, _)| one.task == next.task).map(|run| {
+    let (mut page, plan, parts) = handle.ask(look).await?;
+    // The rest of the page is still worth showing.
+    let pieces = output.read(&parts, Order::Arrival).await.unwrap_or_else(|status| {
+        let note =
+            |part: &Part| Piece { writer: part.writer(), at: 0, data: log_note(status.message()).into() };
+        parts.iter().take(1).map(note).collect()
+    });
+    // Joined first, since a piece can end in the middle of a character.
+    let pieces = last_bytes(pieces);
+    let runs = pieces.chunk_by(|one, next| one.writer.task == next.writer.task).map(|run| {
         let (task, bytes) =
-            (run[0].0.task, run.iter().flat_map(|(_, piece)| piece).copied().collect::<Vec<_>>());
+            (run[0].writer.task, run.iter().flat_map(|piece| &piece.data).copied().collect::<Vec<_>>());
         json!({ "stage": plan[task.stage].name, "task": task.index, "text": String::from_utf8_lossy(&bytes) })
     });
     page["logs"] = runs.collect();
@@ -75,21 +81,23 @@ fn describe(core: &Core, job: &Job) -> Value {
     json!({ "job": explanation.job, "waits": explanation.waits, "stage_count": job.plan.stages.len(), "edges": edges, "failures": failures })
 }
 
-fn log_tail(core: &Core, id: JobId, job: &Job, filter: &Filter) -> Vec<Chunk> {
-    let (all, mut room) = (core.output.get(id).map_or(&[][..], |output| &output.stderr), LOG_BYTES);
-    let cut = |&chunk: &Chunk| {
-        let (mut chunk, len) = (chunk, chunk.extent.len.min(room));
-        (chunk.extent.offset, chunk.extent.len, room) =
-            (chunk.extent.offset + chunk.extent.len - len, len, room - len);
-        (len > 0).then_some(chunk)
+fn log_tail(core: &Core, id: JobId, job: &Job, filter: &Filter) -> Vec<Part> {
+    let parts = core.output.tape(id, Stream::Stderr).into_iter().flat_map(|tape| tape.parts().rev());
+    Part::newest(
+        parts.filter(|part| filter.matches(job, part.writer().task)).take(LOG_PARTS),
+        LOG_BYTES as u64,
+    )
+}
+
+fn last_bytes(pieces: Vec<Piece>) -> Vec<Piece> {
+    let mut room = LOG_BYTES;
+    let cut = |piece: Piece| {
+        let data = if piece.data.is_empty() { log_note(LOG_CUT).into() } else { piece.data };
+        let len = data.len().min(room);
+        room -= len;
+        (len > 0).then(|| Piece { data: data.slice(data.len() - len..), ..piece })
     };
-    let mut tail: Vec<_> = all
-        .iter()
-        .rev()
-        .filter(|chunk| filter.matches(job, chunk.task))
-        .take(LOG_CHUNKS)
-        .map_while(cut)
-        .collect();
+    let mut tail: Vec<_> = pieces.into_iter().rev().map_while(cut).collect();
     tail.reverse();
     tail
 }

@@ -1,32 +1,42 @@
 //! The default store: one redb file.
 
+use std::cell::Cell;
 use std::path::Path;
+use std::rc::Rc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use redb::backends::InMemoryBackend;
 use redb::{
     Database, Key, ReadTransaction, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
     TableError, Value,
 };
 
+use super::witness::Witness;
 use super::{Rows, Store, Visit};
 
 const CACHE_BYTES: usize = 4 << 20;
 
 const COUNTERS: TableDefinition<&str, u64> = TableDefinition::new("counters");
 const JOBS: TableDefinition<(u64, u64), &[u8]> = TableDefinition::new("jobs");
+const TAPES: TableDefinition<(u64, u64), &[u8]> = TableDefinition::new("tapes");
 const EXECUTORS: TableDefinition<u64, &[u8]> = TableDefinition::new("executors");
 const LAUNCHES: TableDefinition<&str, &[u8]> = TableDefinition::new("launches");
 const REPORTS: TableDefinition<u64, u64> = TableDefinition::new("reports");
 
-pub struct Embedded(Database);
+pub struct Embedded {
+    database: Database,
+    /// A copy has none.
+    witness: Option<Witness>,
+}
 
 impl Embedded {
-    pub fn open(path: &Path) -> anyhow::Result<Embedded> {
-        Ok(Embedded(Database::builder().set_cache_size(CACHE_BYTES).create(path)?))
+    pub fn open(path: &Path, commits: u64) -> anyhow::Result<Embedded> {
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create(path)?;
+        Ok(Embedded { database, witness: Some(Witness::open(path, commits)?) })
     }
 
-    pub fn checked_copy(path: &Path) -> anyhow::Result<Embedded> {
+    /// Also says whether its last user ended without closing it.
+    pub fn checked_copy(path: &Path) -> anyhow::Result<(Embedded, bool)> {
         let bytes = std::fs::read(path)?;
         let check = || {
             ensure!(!bytes.is_empty(), "it is empty");
@@ -34,12 +44,16 @@ impl Embedded {
             copy.set_len(bytes.len() as u64)?;
             copy.write(0, &bytes)?;
             drop(bytes);
-            let mut database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(copy)?;
+            let repaired = Rc::new(Cell::new(false));
+            let note = repaired.clone();
+            let mut database = Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .set_repair_callback(move |_| note.set(true))
+                .create_with_backend(copy)?;
             ensure!(database.check_integrity()?, "its checksums do not match");
-            Ok(Embedded(database))
+            Ok((Embedded { database, witness: None }, repaired.get()))
         };
-        let checked = std::panic::catch_unwind(check).unwrap_or(Err(anyhow!("it cannot be read")));
-        checked.context("it is damaged; restore the state folder from a backup, or move it away")
+        std::panic::catch_unwind(check).unwrap_or(Err(anyhow!("it cannot be read")))
     }
 }
 
@@ -62,13 +76,17 @@ fn each_row<K: Key, V: Value>(
 
 impl Store for Embedded {
     fn state(&self) -> anyhow::Result<Rows> {
-        let (read, mut rows) = (self.0.begin_read()?, Rows::default());
+        let (read, mut rows) = (self.database.begin_read()?, Rows::default());
         each_row(&read, COUNTERS, |name, value| {
             rows.counters.insert(name.into(), value);
             Ok(())
         })?;
         each_row(&read, EXECUTORS, |id, stored| {
             rows.executors.insert(id, Some(stored.into()));
+            Ok(())
+        })?;
+        each_row(&read, TAPES, |key, stored| {
+            rows.tapes.insert(key, Some(stored.into()));
             Ok(())
         })?;
         each_row(&read, REPORTS, |id, applied| {
@@ -83,11 +101,11 @@ impl Store for Embedded {
     }
 
     fn entries(&self, visit: Visit) -> anyhow::Result<()> {
-        each_row(&self.0.begin_read()?, JOBS, |(job, commit), entries| visit(job, commit, entries))
+        each_row(&self.database.begin_read()?, JOBS, |(job, commit), entries| visit(job, commit, entries))
     }
 
     fn write(&mut self, rows: &Rows) -> anyhow::Result<()> {
-        let write = self.0.begin_write()?;
+        let write = self.database.begin_write()?;
         {
             let mut counters = write.open_table(COUNTERS)?;
             for (name, value) in &rows.counters {
@@ -97,7 +115,15 @@ impl Store for Embedded {
             for (job, commit, entries) in &rows.entries {
                 jobs.insert((*job, *commit), entries.as_slice())?;
             }
+            let mut tapes = write.open_table(TAPES)?;
+            for (key, stored) in &rows.tapes {
+                match stored {
+                    Some(stored) => _ = tapes.insert(key, stored.as_slice())?,
+                    None => _ = tapes.remove(key)?,
+                }
+            }
             for &job in &rows.removed_jobs {
+                tapes.retain_in((job, 0)..=(job, u64::MAX), |_, _| false)?;
                 jobs.retain_in((job, 0)..=(job, u64::MAX), |_, _| false)?;
             }
             for (name, stored) in &rows.launches {
@@ -119,6 +145,10 @@ impl Store for Embedded {
                 }
             }
         }
-        Ok(write.commit()?)
+        write.commit()?;
+        if let Some((witness, &commits)) = self.witness.as_ref().zip(rows.counters.get("commits")) {
+            witness.note(commits)?;
+        }
+        Ok(())
     }
 }

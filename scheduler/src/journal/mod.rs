@@ -2,11 +2,13 @@
 
 mod embedded;
 mod store;
+mod tally;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use gangway_common::{ExecutorId, JobId};
 use gangway_lifecycle::{Change, Record, StoredExecutor, StoredLaunch, format_1};
@@ -15,17 +17,22 @@ use serde::{Deserialize, Serialize};
 pub use store::{Rows, Store, Visit};
 
 use self::embedded::Embedded;
-use crate::output::{Chunk, Extent};
+use self::tally::Tally;
+use crate::output::{Extent, format_2};
 
 pub const FILE: &str = "journal.redb";
 /// Raised by any change that an earlier version could not read.
-const FORMAT: u64 = 2;
+const FORMAT: u64 = 3;
+/// The first format with a checksum.
+const CHECKED_FORMAT: u64 = 3;
+const RESTORE: &str = "restore the state folder from a backup, or move that folder away";
 
 /// A stored format, like the types that it holds.
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
     Record(Record),
-    Chunk(Chunk),
+    /// Only in formats 1 and 2.
+    Chunk(format_2::Chunk),
 }
 
 /// Edits that are committed together or not at all.
@@ -33,6 +40,8 @@ pub enum Entry {
 pub struct Edits {
     pub entries: BTreeMap<JobId, Vec<Entry>>,
     pub removed_jobs: Vec<JobId>,
+    /// The index of output and logs, by job and key. `None` removes a row.
+    pub tapes: BTreeMap<(JobId, u64), Option<Vec<u8>>>,
     /// `None` removes one.
     pub executors: BTreeMap<ExecutorId, Option<StoredExecutor>>,
     pub reports: BTreeMap<ExecutorId, u64>,
@@ -59,9 +68,10 @@ pub struct Journal {
     pub epoch: u32,
     pub last_job: JobId,
     /// The last segment of output that the store has been given bytes of.
-    pub last_segment: u32,
+    pub last_segment: u64,
     cluster: u64,
     commits: u64,
+    tally: Tally,
     /// These two are as they were found.
     format: u64,
     found: Rows,
@@ -70,28 +80,61 @@ pub struct Journal {
 impl Journal {
     /// Opens the embedded store. It changes nothing in one that it refuses.
     pub fn open(path: &Path) -> anyhow::Result<Journal> {
-        // Opening a database writes to it, and can repair it. So a copy in memory is tried first.
-        if path.try_exists()? {
-            Journal::read(Box::new(Embedded::checked_copy(path)?))?;
+        let witnessed = witness::read(path).unwrap_or(0);
+        let or_forget = format!("To go on without them, delete {}", witness::path(path).display());
+        if !path.try_exists()? {
+            ensure!(witnessed == 0, "it is missing, with all its jobs; {RESTORE}. {or_forget}");
+            return Journal::read(Box::new(Embedded::open(path, 0)?));
         }
-        Journal::read(Box::new(Embedded::open(path)?))
+        // Opening a database writes to it, and can repair it. So it is read from a copy in memory.
+        let (copy, has_crashed) =
+            Embedded::checked_copy(path).with_context(|| format!("it is damaged; {RESTORE}"))?;
+        let mut journal = Journal::read(Box::new(copy))?;
+        if journal.commits < witnessed {
+            let commits = journal.commits;
+            // One that was closed in good order cannot have gone back by itself: someone has restored it.
+            ensure!(
+                !has_crashed,
+                "it is damaged: it has {commits} of its {witnessed} commits, so the last changes to jobs are lost; \
+                 {RESTORE}. {or_forget}"
+            );
+            tracing::warn!("{} is a backup, with {commits} of {witnessed} commits", path.display());
+        }
+        journal.store = Box::new(Embedded::open(path, journal.commits)?);
+        Ok(journal)
     }
 
+    /// Reads all of a store, and checks it.
     pub fn read(store: Box<dyn Store>) -> anyhow::Result<Journal> {
-        let found = store.state()?;
-        let counter = |name: &str| match found.counters.get(name) {
-            None if found.counters.is_empty() => Ok(0),
-            value => value.copied().ok_or_else(|| anyhow!("it has no `{name}`")),
+        let mut found = store.state()?;
+        let counters = found.counters.clone();
+        let counter = |name: &str| match counters.get(name) {
+            None if counters.is_empty() => Ok(0),
+            value => value.copied().ok_or_else(|| anyhow!("it is damaged: it has no `{name}`")),
         };
         let format = counter("format")?;
         if format > FORMAT {
             bail!("a newer Gangway wrote it, in format {format}; this version reads formats up to {FORMAT}");
         }
+        let mut entries = Vec::new();
+        store.entries(&mut |job, commit, bytes| {
+            entries.push((job, commit, bytes.to_vec()));
+            Ok(())
+        })?;
+        found.entries = entries;
+        let mut tally = Tally::default();
+        tally.apply(&found);
+        let checksum = found.counters.get("checksum").copied();
+        ensure!(
+            checksum.map_or(format < CHECKED_FORMAT, |checksum| checksum == tally.sum()),
+            "it is damaged: rows are missing or have changed, so its checksum does not match; restore it from a backup"
+        );
         Ok(Journal {
+            tally,
             store,
             epoch: u32::try_from(counter("epoch")? + 1)?,
             last_job: JobId(counter("last_job")?),
-            last_segment: u32::try_from(counter("last_segment").unwrap_or(0))?,
+            last_segment: counter("last_segment").unwrap_or(0),
             cluster: found.counters.get("cluster").copied().unwrap_or(getrandom::u32()?.into()),
             commits: counter("commits")?,
             format,
@@ -133,13 +176,18 @@ impl Journal {
     }
 
     /// Gives each job's entries in the order in which they were made.
-    pub fn replay(&self, mut apply: impl FnMut(JobId, Entry)) -> anyhow::Result<()> {
-        self.store.entries(&mut |job, _, entries| {
-            let entries: Vec<Entry> =
-                postcard::from_bytes(entries).with_context(|| format!("a record of job {job} is damaged"))?;
+    pub fn replay(&mut self, mut apply: impl FnMut(JobId, Entry)) -> anyhow::Result<()> {
+        for (job, _, entries) in std::mem::take(&mut self.found.entries) {
+            let entries: Vec<Entry> = postcard::from_bytes(&entries)
+                .with_context(|| format!("a record of job {job} is damaged"))?;
             entries.into_iter().for_each(|entry| apply(JobId(job), entry));
-            Ok(())
-        })
+        }
+        Ok(())
+    }
+
+    /// In order of job and key.
+    pub fn tapes(&self) -> impl Iterator<Item = ((JobId, u64), &[u8])> {
+        self.found.tapes.iter().filter_map(|(&(job, key), row)| Some(((JobId(job), key), row.as_deref()?)))
     }
 
     /// Claims the new epoch, and brings a journal of an earlier format up to date.
@@ -156,13 +204,14 @@ impl Journal {
     pub fn commit(&mut self, mut edits: Edits) -> anyhow::Result<()> {
         self.commits += 1;
         self.last_job = edits.entries.keys().copied().fold(self.last_job, JobId::max);
-        self.last_segment = edits.output.last().map_or(self.last_segment, |(extent, _)| extent.segment);
+        self.last_segment =
+            edits.output.iter().map(|(extent, _)| extent.segment).fold(self.last_segment, u64::max);
         let counters = [
             ("format", FORMAT),
             ("epoch", self.epoch.into()),
             ("commits", self.commits),
             ("last_job", self.last_job.0),
-            ("last_segment", self.last_segment.into()),
+            ("last_segment", self.last_segment),
             ("cluster", self.cluster),
         ];
         let mut rows = Rows {
@@ -172,6 +221,7 @@ impl Journal {
         };
         for job in edits.removed_jobs {
             edits.entries.remove(&job);
+            edits.tapes.extract_if((job, 0)..=(job, u64::MAX), |_, _| true).for_each(drop);
             rows.removed_jobs.push(job.0);
         }
         for (job, entries) in edits.entries {
@@ -187,6 +237,9 @@ impl Journal {
             rows.launches.insert(name, stored.as_ref().map(serde_json::to_vec).transpose()?);
         }
         rows.reports.extend(edits.reports.into_iter().map(|(id, applied)| (id.0, applied)));
+        rows.tapes.extend(edits.tapes.into_iter().map(|((job, key), row)| ((job.0, key), row)));
+        self.tally.apply(&rows);
+        rows.counters.insert("checksum".into(), self.tally.sum());
         self.store.write(&rows)
     }
 }

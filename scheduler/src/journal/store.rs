@@ -12,6 +12,9 @@ pub struct Rows {
     pub counters: BTreeMap<String, u64>,
     /// A job, a commit, and that commit's entries for that job.
     pub entries: Vec<(u64, u64, Vec<u8>)>,
+    /// The index of output and logs, by job and key. `None` removes one.
+    pub tapes: BTreeMap<(u64, u64), Option<Vec<u8>>>,
+    /// With their entries and tapes.
     pub removed_jobs: Vec<u64>,
     /// In JSON, so that they can gain fields. `None` removes one, with its count of reports.
     pub executors: BTreeMap<u64, Option<Vec<u8>>>,

@@ -1,111 +1,204 @@
-//! Where each job's output and logs lie.
+//! Every job's tapes, and the changes to them that the committer has not been given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gangway_common::protocol::Stream;
-use gangway_common::{AttemptId, JobId, TaskId};
+use bytes::Bytes;
+use gangway_common::JobId;
+use gangway_common::protocol::{Failure, Stream};
+use gangway_lifecycle::{Change, Cluster, Record, Verdict};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::Extent;
+use super::format_2::Chunk;
+use super::space::{SegmentEdit, Settling, Space};
+use super::{Tape, Writer};
 
-/// A piece of what one attempt wrote. A stored format.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Chunk {
-    pub task: TaskId,
-    pub attempt: AttemptId,
-    /// For people. It can repeat, if an attempt and the scheduler were lost together.
-    pub number: u32,
-    pub stream: Stream,
-    pub extent: Extent,
-}
+const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+/// A job that keeps no more than this is never to blame for a full disk.
+pub const SMALL_BYTES: u64 = 1 << 20;
 
-#[derive(Default)]
-pub struct JobOutput {
-    /// In order of arrival.
-    pub stdout: Vec<Chunk>,
-    pub stderr: Vec<Chunk>,
-    /// The positions in `stdout`, by task.
-    by_task: BTreeSet<(TaskId, u32)>,
-    pub stdout_bytes: u64,
-    pub stderr_bytes: u64,
-    segments: Vec<u32>,
-}
-
-impl JobOutput {
-    pub fn stdout_of(&self, task: TaskId, attempt: AttemptId) -> impl Iterator<Item = Chunk> {
-        let positions = self.by_task.range((task, 0)..=(task, u32::MAX));
-        positions
-            .map(|&(_, position)| self.stdout[position as usize])
-            .filter(move |chunk| chunk.attempt == attempt)
-    }
-}
+/// A job, and the place of a stream in [`STREAMS`].
+type Key = (JobId, usize);
 
 #[derive(Default)]
 pub struct Index {
-    jobs: FxHashMap<JobId, JobOutput>,
-    /// How many jobs have bytes in each segment.
-    users: BTreeMap<u32, u32>,
-    last: Extent,
+    tapes: FxHashMap<Key, Box<Tape>>,
+    space: Space,
+    changed: BTreeSet<Key>,
+    /// Those that have had more than [`SMALL_BYTES`].
+    large: BTreeSet<Key>,
+    retried: BTreeSet<JobId>,
+}
+
+/// What must be committed with the records that were made meanwhile.
+#[derive(Default)]
+pub struct Unsaved {
+    pub segments: Vec<SegmentEdit>,
+    /// For the journal, by job and key. `None` removes one.
+    pub rows: BTreeMap<(JobId, u64), Option<Vec<u8>>>,
+    /// Segments to be deleted after the commit.
+    pub unused: Vec<u64>,
+    settling: Vec<Settling>,
+}
+
+impl Unsaved {
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.rows.is_empty() && self.unused.is_empty()
+    }
+}
+
+fn key(job: JobId, stream: Stream) -> Key {
+    (job, usize::from(stream == Stream::Stderr))
 }
 
 impl Index {
-    pub fn get(&self, job: JobId) -> Option<&JobOutput> {
-        self.jobs.get(&job)
+    pub fn tape(&self, job: JobId, stream: Stream) -> Option<&Tape> {
+        self.tapes.get(&key(job, stream)).map(Box::as_ref)
     }
 
-    pub fn last_extent(&self) -> Extent {
-        self.last
+    pub fn is_spoiled(&self, job: JobId) -> bool {
+        self.tape(job, Stream::Stdout).is_some_and(Tape::is_spoiled)
     }
 
-    pub fn next_extent(&self, len: u32) -> Extent {
-        self.last.next(len)
+    /// Whether its output in task order can have changed.
+    pub fn was_retried(&self, job: JobId) -> bool {
+        self.retried.contains(&job)
     }
 
-    pub fn add(&mut self, job: JobId, chunk: Chunk) {
-        let (output, extent) = (self.jobs.entry(job).or_default(), chunk.extent);
-        match chunk.stream {
-            Stream::Stdout => {
-                output.by_task.insert((chunk.task, output.stdout.len() as u32));
-                output.stdout.push(chunk);
-                output.stdout_bytes += u64::from(extent.len);
+    pub fn note_retry(&mut self, job: JobId, record: &Record) {
+        self.retried.extend(matches!(record, Record::Retried { .. }).then_some(job));
+    }
+
+    pub(super) fn large_tapes(&self) -> impl Iterator<Item = (JobId, Stream, &Tape)> {
+        self.large.iter().map(|key| (key.0, STREAMS[key.1], self.tapes[key].as_ref()))
+    }
+
+    fn change<T>(&mut self, key: Key, change: impl FnOnce(&mut Tape, &mut Space) -> T) -> T {
+        let tape = self.tapes.entry(key).or_insert_with(|| Box::new(Tape::new(STREAMS[key.1])));
+        let result = change(tape, &mut self.space);
+        self.changed.insert(key);
+        if tape.bytes() > SMALL_BYTES {
+            self.large.insert(key);
+        }
+        result
+    }
+
+    fn change_both(&mut self, job: JobId, change: impl Fn(&mut Tape, &mut Space)) {
+        for key in STREAMS.map(|stream| key(job, stream)) {
+            if self.tapes.contains_key(&key) {
+                self.change(key, &change);
             }
-            Stream::Stderr => {
-                output.stderr.push(chunk);
-                output.stderr_bytes += u64::from(extent.len);
-            }
-        }
-        if output.segments.last() != Some(&extent.segment) {
-            output.segments.push(extent.segment);
-            *self.users.entry(extent.segment).or_default() += 1;
-        }
-        if (extent.segment, extent.offset) >= (self.last.segment, self.last.offset) {
-            self.last = extent;
         }
     }
 
-    /// Returns the segments that are no longer needed.
-    pub fn remove(&mut self, job: JobId) -> Vec<u32> {
-        let mut segments = self.jobs.remove(&job).map(|output| output.segments).unwrap_or_default();
-        segments.retain(|segment| {
-            self.users.entry(*segment).and_modify(|users| *users -= 1);
-            self.users.get(segment) == Some(&0) && self.users.remove(segment).is_some()
+    pub(super) fn append(&mut self, job: JobId, stream: Stream, writer: Writer, data: Bytes) {
+        self.change(key(job, stream), |tape, space| tape.append(writer, data, space));
+    }
+
+    /// Ends an attempt's log with a note on what is missing from it.
+    pub(super) fn mark_log(&mut self, job: JobId, writer: Writer, note: &str) {
+        self.change(key(job, Stream::Stderr), |tape, space| tape.refuse(writer, note, space));
+    }
+
+    /// Keeps up with a change of the cluster.
+    pub fn follow(&mut self, cluster: &Cluster, change: &Change) {
+        match *change {
+            Change::Job(job, Record::TaskEnded { task, launch, ref verdict, .. }) => {
+                let writer = Writer { task, attempt: launch.attempt, number: launch.number };
+                let may_be_unreported = matches!(
+                    verdict,
+                    Verdict::Lost { .. }
+                        | Verdict::Stopped
+                        | Verdict::Failed { failure: Failure::Lost(_), .. }
+                );
+                if may_be_unreported && cluster.executor_name(launch.executor).is_empty() {
+                    self.mark_log(job, writer, "its executor was lost, so this log may be cut here");
+                }
+                self.change_both(job, |tape, space| tape.end_writer(writer, space));
+            }
+            Change::Job(job, Record::Finished(_)) => self.close(job),
+            Change::JobRemoved(job) => self.remove(job),
+            Change::Job(job, ref record) => self.note_retry(job, record),
+            _ => {}
+        }
+    }
+
+    fn close(&mut self, job: JobId) {
+        self.change_both(job, Tape::close);
+    }
+
+    pub(super) fn discard_output(&mut self, job: JobId, spoiled: bool) {
+        self.change(key(job, Stream::Stdout), |tape, space| {
+            space.in_haste(|space| tape.discard(spoiled, space))
         });
-        if segments.contains(&self.last.segment) {
-            self.start_segment(self.last.segment + 1);
+    }
+
+    pub(super) fn halve_logs(&mut self, job: JobId) {
+        let halve = |tape: &mut Tape, space: &mut Space| {
+            space.in_haste(|space| tape.cut_down_to(tape.cuttable_bytes() / 2, space))
+        };
+        self.change(key(job, Stream::Stderr), halve);
+    }
+
+    /// The journal removes its rows along with the job.
+    fn remove(&mut self, job: JobId) {
+        self.retried.remove(&job);
+        for key in STREAMS.map(|stream| key(job, stream)) {
+            self.tapes.remove(&key).inspect(|tape| tape.release(&mut self.space));
+            self.changed.remove(&key);
+            self.large.remove(&key);
         }
-        segments
     }
 
-    pub fn start_segment(&mut self, segment: u32) {
-        self.last = Extent { segment, offset: 0, len: 0 };
+    pub fn save_into(&mut self, unsaved: &mut Unsaved) {
+        for key @ (job, stream) in std::mem::take(&mut self.changed) {
+            let rows = self.tapes.get_mut(&key).map(|tape| tape.take_unsaved()).unwrap_or_default();
+            unsaved.rows.extend(rows.into_iter().map(|(at, row)| ((job, at * 2 + stream as u64), row)));
+        }
+        if let Some((edits, settling)) = self.space.take_edits() {
+            unsaved.segments.extend(edits);
+            unsaved.settling.push(settling);
+        }
+        unsaved.unused.extend(self.space.take_unused());
     }
 
-    pub fn segments(&self) -> impl Iterator<Item = u32> {
-        self.users.keys().copied()
+    /// Each job's rows must come in order of their keys, and after its chunks.
+    pub fn restore(
+        &mut self,
+        (job, row_key): (JobId, u64),
+        row: &[u8],
+        is_running: impl Fn(Writer) -> bool,
+    ) -> postcard::Result<()> {
+        self.change((job, (row_key % 2) as usize), |tape, space| tape.restore(row, is_running, space))
     }
 
-    pub fn uses(&self, segment: u32) -> bool {
-        self.users.contains_key(&segment)
+    pub fn restore_old(&mut self, job: JobId, Chunk { writer, stream, extent }: Chunk) {
+        self.change(key(job, stream), |tape, space| tape.restore_old(writer, extent, space));
+    }
+
+    /// What was restored is saved already, and segments that it does not use are found by listing them.
+    pub fn end_restoring(&mut self) {
+        self.changed.clear();
+        self.space.take_unused().for_each(drop);
+    }
+
+    pub fn start_after(&mut self, segment: u64) {
+        self.space.start_after(segment);
+    }
+
+    pub fn uses(&self, segment: u64) -> bool {
+        self.space.uses(segment)
+    }
+
+    /// Each with whether it may still grow.
+    pub fn segments(&self) -> impl Iterator<Item = (u64, bool)> {
+        self.space.segments()
+    }
+
+    /// By how much the edits that the committer has yet to make will change what the disk holds.
+    pub(super) fn unsettled_bytes(&self) -> i64 {
+        self.space.unsettled()
     }
 }
+
+#[cfg(test)]
+mod tests;

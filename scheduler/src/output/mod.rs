@@ -1,36 +1,24 @@
-//! Tasks' output and logs: bytes in a few large files, and an index of them by job.
+//! Tasks' output and logs: the bytes in segment files, and an index of them by job.
+//!
+//! Each stream of a job is a [`Tape`], on which every byte has a position, in order of arrival. Its newest
+//! writes are a draft, in memory and in the journal. A full draft becomes a page, with one checked block for
+//! each attempt that wrote. So the index grows with tasks and bytes, and not with the number of writes.
 
+mod draft;
+pub mod format_2;
 mod index;
+mod intake;
+mod page;
+mod reader;
 mod segments;
+mod space;
+mod tails;
+mod tape;
 
-pub use index::{Chunk, Index, JobOutput};
+pub use index::{Index, Unsaved};
+pub use intake::{DISCARDED, Intake};
+pub use page::{Part, Piece, Writer};
+pub use reader::{Order, Reader};
 pub use segments::{Extent, SegmentWriter, Segments};
-
-use bytes::Bytes;
-use tonic::Status;
-
-use crate::driver::stopping;
-use crate::postgres::Files;
-
-#[derive(Clone)]
-pub enum Reader {
-    Embedded(Segments),
-    Shared(Files),
-}
-
-impl Reader {
-    pub async fn read(self, extents: Vec<Extent>) -> Result<Vec<Bytes>, Status> {
-        let read = match self {
-            Reader::Embedded(segments) => {
-                async { Ok(tokio::task::spawn_blocking(move || segments.read(&extents)).await??) }.await
-            }
-            Reader::Shared(files) => match files.read_output(&extents).await {
-                Err(error) if !files.term.is_held() || error.is::<tokio_postgres::Error>() => {
-                    return Err(stopping());
-                }
-                read => read,
-            },
-        };
-        read.map_err(|error| Status::data_loss(format!("cannot read what the job wrote: {error:#}")))
-    }
-}
+pub use space::SegmentEdit;
+pub use tape::Tape;

@@ -1,5 +1,7 @@
-//! Append-only files that all jobs share. One is deleted when no job that is kept has bytes in it.
+//! The files that hold blocks. Each is only appended to, and is deleted when it has no block left.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -9,25 +11,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-const SEGMENT_BYTES: u32 = 64 << 20;
+use super::SegmentEdit;
+
+const OPEN_FILES: usize = 64;
 
 /// A stored format.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Extent {
-    pub segment: u32,
+    pub segment: u64,
     pub offset: u32,
     pub len: u32,
 }
 
 impl Extent {
-    /// Where `len` bytes go that are written next after this extent.
-    pub fn next(self, len: u32) -> Extent {
-        match self.offset + self.len {
-            offset @ ..SEGMENT_BYTES => Extent { segment: self.segment, offset, len },
-            _ => Extent { segment: self.segment + 1, offset: 0, len },
-        }
-    }
-
     pub fn is_followed_by(self, next: Extent) -> bool {
         self.segment == next.segment && self.offset + self.len == next.offset
     }
@@ -44,13 +40,13 @@ impl Segments {
         Ok(Segments { dir: dir.into() })
     }
 
-    pub fn list(&self) -> io::Result<Vec<u32>> {
+    pub fn list(&self) -> io::Result<Vec<u64>> {
         let names =
             fs::read_dir(&self.dir)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
         Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
     }
 
-    pub fn remove(&self, segment: u32) -> io::Result<()> {
+    pub fn remove(&self, segment: u64) -> io::Result<()> {
         fs::remove_file(self.path(segment))
     }
 
@@ -71,44 +67,59 @@ impl Segments {
         Ok(pieces)
     }
 
-    pub fn path(&self, segment: u32) -> PathBuf {
+    pub fn path(&self, segment: u64) -> PathBuf {
         self.dir.join(format!("{segment:08}"))
     }
 }
 
 pub struct SegmentWriter {
-    pub segments: Segments,
-    open: Option<(u32, BufWriter<File>)>,
-    unsynced: bool,
+    segments: Segments,
+    /// Those that have been written to since the last sync.
+    open: BTreeMap<u64, BufWriter<File>>,
+    has_made_files: bool,
 }
 
 impl SegmentWriter {
     pub fn new(segments: Segments) -> Self {
-        SegmentWriter { segments, open: None, unsynced: false }
+        SegmentWriter { segments, open: BTreeMap::new(), has_made_files: false }
     }
 
-    /// Each extent must be the [`Extent::next`] of the one before.
-    pub fn write(&mut self, extent: Extent, bytes: &[u8]) -> io::Result<()> {
-        let file = match &mut self.open {
-            Some((segment, file)) if *segment == extent.segment => file,
-            _ => {
-                self.sync()?;
-                let path = self.segments.path(extent.segment);
-                let mut file =
-                    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-                file.seek(SeekFrom::Start(extent.offset.into()))?;
-                File::open(&self.segments.dir)?.sync_all()?;
-                &mut self.open.insert((extent.segment, BufWriter::with_capacity(64 << 10, file))).1
-            }
+    /// Each extent must follow the one before in its segment.
+    pub fn apply(&mut self, edit: &SegmentEdit) -> io::Result<()> {
+        match *edit {
+            SegmentEdit::Write(extent, ref bytes) => self.file_at(extent)?.write_all(bytes)?,
+            SegmentEdit::RemoveNow(segment) => self.remove(segment),
+        }
+        if self.open.len() >= OPEN_FILES { self.sync() } else { Ok(()) }
+    }
+
+    fn file_at(&mut self, Extent { segment, offset, .. }: Extent) -> io::Result<&mut BufWriter<File>> {
+        let vacant = match self.open.entry(segment) {
+            Entry::Occupied(open) => return Ok(open.into_mut()),
+            Entry::Vacant(vacant) => vacant,
         };
-        self.unsynced = true;
-        file.write_all(bytes)
+        self.has_made_files |= offset == 0;
+        let path = self.segments.path(segment);
+        let open = || File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
+        // If the folder has been taken away, only what was in it is lost.
+        let mut file = open().or_else(|_| fs::create_dir_all(&self.segments.dir).and_then(|()| open()))?;
+        file.seek(SeekFrom::Start(offset.into()))?;
+        Ok(vacant.insert(BufWriter::with_capacity(64 << 10, file)))
+    }
+
+    pub fn remove(&mut self, segment: u64) {
+        self.open.remove(&segment);
+        if let Err(error) = self.segments.remove(segment) {
+            tracing::warn!(segment, %error, "cannot delete an output file");
+        }
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
-        let Some((_, file)) = self.open.as_mut().filter(|_| self.unsynced) else { return Ok(()) };
-        self.unsynced = false;
-        file.flush()?;
-        file.get_ref().sync_data()
+        self.open.values_mut().try_for_each(Write::flush)?;
+        std::mem::take(&mut self.open).values().try_for_each(|file| file.get_ref().sync_data())?;
+        if std::mem::take(&mut self.has_made_files) {
+            File::open(&self.segments.dir)?.sync_all()?;
+        }
+        Ok(())
     }
 }

@@ -29,5 +29,14 @@ files AS (
 ),
 pieces AS (
     INSERT INTO gangway_pieces SELECT given.* FROM fence, unnest($16::text[], $17::bigint[], $18::bytea[]) AS given
-)
+),
+tapes AS (
+    INSERT INTO gangway_tapes SELECT given.* FROM fence, unnest($19::bigint[], $20::bigint[], $21::bytea[]) AS given
+    ON CONFLICT (job, key) DO UPDATE SET stored = excluded.stored
+),
+removed_rows AS (
+    DELETE FROM gangway_tapes AS tapes USING fence, unnest($22::bigint[], $23::bigint[]) AS given (job, key)
+    WHERE (tapes.job, tapes.key) = (given.job, given.key)
+),
+removed_tapes AS (DELETE FROM gangway_tapes USING fence WHERE job = ANY ($7::bigint[]))
 SELECT FROM fence

@@ -2,7 +2,7 @@
 //!
 //! Output is committed with the journal, in pieces. With an object store, a file moves there once it is whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -45,6 +45,10 @@ pub struct Files {
 }
 
 impl Files {
+    pub fn segment_name(segment: u64) -> String {
+        format!("{OUTPUT}{segment}")
+    }
+
     async fn query(&self, statement: &str, parameters: Parameters<'_>) -> anyhow::Result<Vec<Row>> {
         self.term.within(async { Ok(self.term.files.query(statement, parameters).await?) }).await
     }
@@ -86,7 +90,7 @@ impl Files {
     pub async fn read_output(&self, extents: &[Extent]) -> anyhow::Result<Vec<Bytes>> {
         let mut pieces = Vec::with_capacity(extents.len());
         for in_segment in extents.chunk_by(|one, next| one.segment == next.segment) {
-            let name = format!("{OUTPUT}{}", in_segment[0].segment);
+            let name = Files::segment_name(in_segment[0].segment);
             let ranges: Vec<_> = in_segment
                 .iter()
                 .map(|extent| extent.offset.into()..u64::from(extent.offset + extent.len))
@@ -185,6 +189,18 @@ impl Files {
         self.change(changes, &[&name]).await
     }
 
+    /// Deletes an upload that no client has asked for in the last `unasked`.
+    pub async fn remove_upload(&self, name: &str, unasked: Duration) -> anyhow::Result<()> {
+        let age = format!(
+            "{FENCE} UPDATE gangway_files SET touched = '-infinity' FROM fence
+            WHERE name = $2 AND touched <= now() - make_interval(secs => $3) RETURNING uri"
+        );
+        for row in self.query(&age, &[&self.term.number, &name, &unasked.as_secs_f64()]).await? {
+            self.remove(name, row.try_get(0)?).await?;
+        }
+        Ok(())
+    }
+
     /// Deletes what no job refers to, and moves whole segments to the object store.
     pub async fn keep_tidy(self, handle: Handle) {
         if let Some(objects) = &self.objects {
@@ -216,19 +232,18 @@ impl Files {
         // Before the core is asked, so that it knows of every file that is listed.
         let rows = self.query(list, &[&OUTPUT, &uploads_too, &uploads::GRACE.as_secs_f64()]).await?;
         let in_use = move |core: &mut Core| {
-            let mut used: BTreeSet<_> =
-                core.output.segments().map(|segment| format!("{OUTPUT}{segment}")).collect();
-            if uploads_too {
-                used.extend(uploads::in_use(core).iter().map(|digest| format!("{UPLOADS}{digest}")));
-            }
-            Ok((used, format!("{OUTPUT}{}", core.output.next_extent(0).segment)))
+            let uploads = if uploads_too { uploads::in_use(core) } else { BTreeSet::new() };
+            Ok((core.output.segments().collect::<Vec<_>>(), uploads))
         };
-        let (used, growing) = handle.ask(in_use).await?;
+        let (segments, uploads) = handle.ask(in_use).await?;
+        let segments = segments.into_iter().map(|(segment, growing)| (Files::segment_name(segment), growing));
+        let is_growing: BTreeMap<_, _> =
+            segments.chain(uploads.iter().map(|digest| (format!("{UPLOADS}{digest}"), false))).collect();
         for row in rows {
             let (name, uri): (&str, Option<&str>) = (row.try_get(0)?, row.try_get(1)?);
             match &self.objects {
-                _ if name == growing => {}
-                _ if !used.contains(name) => self.remove(name, uri).await?,
+                _ if !is_growing.contains_key(name) => self.remove(name, uri).await?,
+                _ if is_growing[name] => {}
                 Some(objects) if uri.is_none() => {
                     let end = "SELECT start + length(data) FROM gangway_pieces WHERE name = $1 ORDER BY start DESC LIMIT 1";
                     let Some(end) = self.query(end, &[&name]).await?.pop() else { continue };

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use tokio_postgres::Statement;
 use tokio_postgres::types::ToSql;
 
-use super::files::{OUTPUT, PIECE_BYTES};
+use super::files::{Files, PIECE_BYTES};
 use super::{RUNTIME, Term};
 use crate::journal::{Rows, Store, Visit};
 
@@ -58,7 +58,7 @@ fn pieces(rows: &Rows) -> (Vec<String>, Vec<i64>, Vec<Vec<u8>>) {
         let (first, bytes) = (run[0].0, run.iter().map(|(_, bytes)| &bytes[..]).collect::<Vec<_>>().concat());
         for (start, piece) in (i64::from(first.offset)..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES))
         {
-            names.push(format!("{OUTPUT}{}", first.segment));
+            names.push(Files::segment_name(first.segment));
             starts.push(start);
             pieces.push(piece.to_vec());
         }
@@ -82,6 +82,9 @@ impl Store for Shared {
             }
             for row in client.query("SELECT name, stored FROM gangway_launches", &[]).await? {
                 rows.launches.insert(row.try_get(0)?, row.try_get(1)?);
+            }
+            for row in client.query("SELECT job, key, stored FROM gangway_tapes", &[]).await? {
+                rows.tapes.insert((number(&row, 0)?, number(&row, 1)?), row.try_get(2)?);
             }
             let has_rows = "SELECT FROM gangway_jobs UNION ALL SELECT FROM gangway_files LIMIT 1";
             ensure!(
@@ -120,6 +123,9 @@ impl Store for Shared {
             rows.reports.iter().map(|(id, applied)| (signed(id), signed(applied))).unzip();
         let (executors, launches, pieces) =
             (columns(&rows.executors, signed), columns(&rows.launches, String::clone), pieces(rows));
+        let (written, tapes, removed) = columns(&rows.tapes, |(job, key)| (signed(job), signed(key)));
+        let [written, removed]: [(Vec<_>, Vec<_>); 2] =
+            [written, removed].map(|keys| keys.into_iter().unzip());
         let parameters: &[&[&(dyn ToSql + Sync)]] = &[
             &[&self.term.number],
             &[&counters.0, &counters.1],
@@ -128,6 +134,7 @@ impl Store for Shared {
             &[&reports.0, &reports.1],
             &[&launches.0, &launches.1, &launches.2],
             &[&pieces.0, &pieces.1, &pieces.2],
+            &[&written.0, &written.1, &tapes, &removed.0, &removed.1],
         ];
         let commit = async {
             ensure!(

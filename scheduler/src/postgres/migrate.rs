@@ -81,7 +81,7 @@ fn copy(dir: &Path, journal: &Journal, files: Files) -> anyhow::Result<u64> {
     let (segments, mut last_segment) = (Segments::open(dir.join("output"))?, 0);
     for segment in segments.list()? {
         RUNTIME.block_on(files.put(&format!("{OUTPUT}{segment}"), &segments.path(segment)))?;
-        last_segment = last_segment.max(segment.into());
+        last_segment = last_segment.max(segment);
     }
     for upload in fs::read_dir(dir.join("uploads")).into_iter().flatten() {
         let upload = upload?;

@@ -17,6 +17,7 @@ CREATE TABLE IF NOT EXISTS gangway_secrets (name text PRIMARY KEY, value text NO
 
 CREATE TABLE IF NOT EXISTS gangway_counters (name text PRIMARY KEY, value bigint NOT NULL);
 CREATE TABLE IF NOT EXISTS gangway_jobs (job bigint, commit bigint, entries bytea NOT NULL, PRIMARY KEY (job, commit));
+CREATE TABLE IF NOT EXISTS gangway_tapes (job bigint, key bigint, stored bytea NOT NULL, PRIMARY KEY (job, key));
 CREATE TABLE IF NOT EXISTS gangway_executors (id bigint PRIMARY KEY, stored bytea NOT NULL);
 CREATE TABLE IF NOT EXISTS gangway_reports (id bigint PRIMARY KEY, applied bigint NOT NULL);
 CREATE TABLE IF NOT EXISTS gangway_launches (name text PRIMARY KEY, stored bytea NOT NULL);
