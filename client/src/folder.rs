@@ -1,8 +1,10 @@
 //! Which files of a folder are uploaded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use gix_ignore::glob::Pattern;
+use gix_ignore::glob::pattern::Case;
+use gix_ignore::glob::wildmatch::Mode;
 use walkdir::{DirEntry, WalkDir};
 
 /// The folder and what is in it, in order, but for what is hidden or named by a `.gitignore`.
@@ -11,16 +13,14 @@ use walkdir::{DirEntry, WalkDir};
 pub fn walk(folder: &Path, base: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
     let top = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(base);
     let mut rules: Vec<_> =
-        folder.ancestors().skip(1).take_while(|above| above.starts_with(top)).map(rules_in).collect();
+        folder.ancestors().skip(1).take_while(|above| above.starts_with(top)).map(Rules::of).collect();
     rules.reverse();
     let outer = rules.len();
     WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(move |entry| {
         let (path, is_dir) = (entry.path(), entry.file_type().is_dir());
         rules.truncate(outer + entry.depth());
-        let nearest =
-            rules.iter().rev().map(|rules| rules.matched(path, is_dir)).find(|found| !found.is_none());
-        let is_ignored = nearest.is_some_and(|found| found.is_ignore());
-        rules.extend(is_dir.then(|| rules_in(path)));
+        let is_ignored = rules.iter().rev().find_map(|rules| rules.ignore(path, is_dir)) == Some(true);
+        rules.extend(is_dir.then(|| Rules::of(path)));
         entry.depth() == 0 || !is_ignored && !entry.file_name().as_encoded_bytes().starts_with(b".")
     })
 }
@@ -35,18 +35,38 @@ pub fn is_emptied(name: &str, base: &Path) -> bool {
     !walk(&folder, &base).flatten().any(is_file) && WalkDir::new(&folder).into_iter().flatten().any(is_file)
 }
 
-/// As in git, a line that makes no sense matches nothing.
-fn rules_in(folder: &Path) -> Gitignore {
-    let mut builder = GitignoreBuilder::new(folder);
-    let bytes = std::fs::read(folder.join(".gitignore")).unwrap_or_default();
-    for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
-        // To git a brace is only a character.
-        let literal = |line: &str, brace: char| {
-            line.replace(&format!("\\{brace}"), &brace.to_string()).replace(brace, &format!("\\{brace}"))
-        };
-        _ = builder.add_line(None, &literal(&literal(line, '{'), '}'));
+/// One `.gitignore`.
+struct Rules {
+    folder: PathBuf,
+    patterns: Vec<Pattern>,
+}
+
+impl Rules {
+    fn of(folder: &Path) -> Rules {
+        let mut bytes = std::fs::read(folder.join(".gitignore")).unwrap_or_default();
+        // As git does, so that a CR at the very end is not part of a name.
+        bytes.push(b'\n');
+        Rules {
+            folder: folder.into(),
+            patterns: gix_ignore::parse(&bytes, false).map(|(pattern, ..)| pattern).collect(),
+        }
     }
-    builder.build().unwrap_or_else(|_| Gitignore::empty())
+
+    /// `None` if no rule speaks of it.
+    fn ignore(&self, path: &Path, is_dir: bool) -> Option<bool> {
+        let inner = path.strip_prefix(&self.folder).ok()?.as_os_str().as_encoded_bytes();
+        let name = inner.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
+        let matches = |pattern: &&Pattern| {
+            pattern.matches_repo_relative_path(
+                inner.into(),
+                name,
+                Some(is_dir),
+                Case::Sensitive,
+                Mode::NO_MATCH_SLASH_LITERAL,
+            )
+        };
+        self.patterns.iter().rev().find(matches).map(|pattern| !pattern.is_negative())
+    }
 }
 
 #[cfg(test)]
