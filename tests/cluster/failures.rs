@@ -1,7 +1,5 @@
 //! Crashes of the scheduler and of executors, with real processes.
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
 
 use crate::harness::{Cluster, Process, SCHEDULER, gate, process_state, sorted, until};
@@ -300,42 +298,4 @@ fn thousands_of_failures_under_a_low_descriptor_limit_leave_the_scheduler_up() {
     let address = cluster.access("client").address;
     drop((0..80).map(|_| std::net::TcpStream::connect(&address).unwrap()).collect::<Vec<_>>());
     assert_eq!(cluster.gangway(&["run", "--", "echo", "up"]).ok(), "up\n");
-}
-
-/// `GANGWAY_KILL_ROUNDS` sets how many rounds there are.
-#[test]
-fn shuffles_survive_kill_9_at_any_moment() {
-    let rounds = std::env::var("GANGWAY_KILL_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap());
-    let (mut cluster, mut rng) = (Cluster::new(&[2, 2, 2], SHORT_TIMEOUT), ChaCha8Rng::seed_from_u64(9));
-    for round in 0..rounds {
-        let job = cluster.submit(&format!(
-            "mode: {}\ndefaults: {{tasks: 4, partition: hash}}\nstages:
-- {{name: make, run: 'echo >> steps{round}; seq 30000 | shuf; sleep 0.05; echo >> steps{round}'}}
-- {{name: deal, from: make, partition: spread, run: 'cat; echo >> steps{round}'}}
-- {{name: count, from: deal, run: 'sort | uniq -c; echo >> steps{round}'}}
-- name: sum
-  from: count
-  tasks: 1
-  run: awk '$1 == 4 {{ n++; sum += $2 }} END {{ print NR, n, sum }}'",
-            ["pipelined", "blocking"][round % 2]
-        ));
-        let mut reader = cluster.background(&["output", &job], "out");
-        cluster.until_lines(&format!("steps{round}"), rng.random_range(1..=16));
-        match rng.random_range(0..5) {
-            0 | 1 => {
-                cluster.start_scheduler();
-                // It can have been too early for the reader to have had any answer, which is an error.
-                if reader.exit_code() != Some(0) {
-                    reader = cluster.background(&["output", &job], "out");
-                }
-            }
-            victim => cluster.start_executor(&format!("e{}", victim - 1), 2, &[]),
-        }
-        assert_eq!(
-            (reader.exit_code(), cluster.read("out").as_str()),
-            (Some(0), "30000 30000 450015000\n"),
-            "round {round}"
-        );
-    }
-    assert_eq!(cluster.json(&["jobs"]).as_array().unwrap().len(), rounds);
 }

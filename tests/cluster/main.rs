@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod artifacts;
+mod chaos;
 mod cleaners;
 mod cli;
 mod conventions;
