@@ -1,4 +1,4 @@
-# The builder needs cargo and a C compiler. The runtime needs bash, and a glibc at least as new.
+# The builder needs cargo, a C compiler and CA certificates. The runtime needs bash, and a glibc at least as new.
 ARG BUILDER_IMAGE=rust:1-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
@@ -10,6 +10,9 @@ COPY . .
 RUN CARGO_PROFILE_RELEASE_STRIP=true cargo install --locked --path . --root /out && rm -rf target
 
 FROM ${RUNTIME_IMAGE}
+# A slim base has no CA certificates. One that has its own keeps them.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /usr/share/gangway/
+RUN [ -s /etc/ssl/certs/ca-certificates.crt ] || install -D -m 644 -t /etc/ssl/certs /usr/share/gangway/ca-certificates.crt
 # New volumes take their owner from these folders.
 RUN useradd --uid 10001 --create-home gangway \
     && install -d -o gangway -m 700 /state /access \

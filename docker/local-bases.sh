@@ -19,15 +19,17 @@ if ! docker image inspect gangway-base-runtime gangway-base-compiler >/dev/null 
     tar -C "$root" -c . | docker import - gangway-base-runtime
 fi
 
-# This host's toolchain, and the crates that the lock file names.
+# This host's toolchain and CA certificates, and the crates that the lock file names.
 context=$root/builder
 mkdir -p "$context/rust"
 cp -a "$(rustc --print sysroot)"/{bin,lib} "$context/rust"
+cp /etc/ssl/certs/ca-certificates.crt "$context"
 cargo vendor --quiet --locked "$context/vendor" >/dev/null
 printf '[source.crates-io]\nreplace-with = "vendored"\n[source.vendored]\ndirectory = "/vendor"\n' >"$context/config.toml"
 cat >"$context/Dockerfile" <<'END'
 FROM gangway-base-compiler
 COPY rust /usr/local
+COPY ca-certificates.crt /etc/ssl/certs/
 COPY vendor /vendor
 COPY config.toml /root/.cargo/
 END
