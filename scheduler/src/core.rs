@@ -3,7 +3,7 @@
 use anyhow::Context;
 use gangway_common::protocol::{Hello, Report};
 use gangway_common::{ExecutorId, JobId, Time};
-use gangway_lifecycle::{Change, Cluster, JoinError, Record, TaskState};
+use gangway_lifecycle::{Change, Cluster, JoinError, Record};
 use gangway_proto::session::Down;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
@@ -72,8 +72,8 @@ impl Core {
             })?;
             for (key, row) in journal.tapes() {
                 let job = cluster.job(key.0).filter(|job| job.finished_at.is_none());
-                let may_be_running = |Writer { task, .. }| {
-                    job.is_some_and(|job| job[task.stage].task(task.index).state == TaskState::Pending)
+                let may_be_running = |Writer { task, attempt, .. }| {
+                    job.is_some_and(|job| job[task.stage].task(task.index).attempt < attempt)
                 };
                 output.restore(key, row, may_be_running)?;
             }

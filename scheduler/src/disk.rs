@@ -20,6 +20,11 @@ impl Disk {
         Disk { folder, measured_at: Time::ZERO, free: 0, reserve: 0 }
     }
 
+    /// As of the last [`Self::take`].
+    pub fn reserve(&self) -> u64 {
+        self.reserve
+    }
+
     /// Whether `bytes` more may be stored, given that `unsettled` more are on their way to the disk.
     ///
     /// A reserve is kept back. Half of it is for what is small, so that new jobs and bystanders go on when

@@ -42,6 +42,31 @@ fn a_long_log_stays_live_and_bounded_through_a_restart_and_its_end_is_marked_whe
 }
 
 #[test]
+fn the_end_of_a_log_is_marked_when_its_executor_and_the_scheduler_are_lost_together() {
+    let mut cluster = Cluster::new(&[1], &[]);
+    let job = cluster.submit_script("", "[ -e go ] || { echo first >&2; sleep 1000; }; echo second >&2");
+    until("it has logged", || cluster.gangway(&["logs", &job]).ok() == "first\n");
+    cluster.scheduler = None;
+    cluster.executors.clear();
+    cluster.write("go", "");
+    cluster.start_scheduler();
+    cluster.start_executor("e1", 1, &[]);
+    cluster.wait(&job);
+    let marked = "first\n\n[gangway: its executor was lost, so this log may be cut here]\nsecond\n";
+    assert_eq!(cluster.gangway(&["logs", &job]).ok(), marked);
+}
+
+#[test]
+fn output_that_passed_its_quota_and_is_no_result_leaves_the_disk_with_its_job() {
+    let cluster = Cluster::new(&[1], &["--output-quota=8MiB"]);
+    cluster.run_script("", "[ -e go ] || yes; echo well").fails_with("passed its quota");
+    assert!(stored_bytes(&cluster) < 1 << 20);
+    cluster.write("go", "");
+    cluster.gangway(&["retry", "1"]).ok();
+    assert_eq!(cluster.gangway(&["output", "1"]).ok(), "well\n");
+}
+
+#[test]
 fn progress_bars_of_several_tasks_show_while_they_run() {
     let cluster = Cluster::new(&[2], &[]);
     // One kind of bar ends each state with `\r`, and the other begins it so.

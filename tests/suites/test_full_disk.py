@@ -34,7 +34,7 @@ def test_the_job_that_takes_the_most_fails_and_its_space_comes_back(cluster, dis
     for hogs in [1, 2]:
         floods = [cluster.submit("--", "yes") for _ in range(hogs)]
         for flood in floods:
-            assert "this job's output took the most" in cluster.attempt("wait", flood).stderr
+            assert "this one's output took the most" in cluster.attempt("wait", flood).stderr
         assert free(disk) > 60
     assert "took the most" in cluster.attempt("run", "--", "yes").stderr
     cluster.start_scheduler()
@@ -60,11 +60,21 @@ def test_results_are_never_given_up_and_small_jobs_go_on_until_delete_makes_room
     (cluster.folder / "data").write_bytes(os.urandom(12 * MEGABYTE))
     upload = ["run", "--artifact=data", "--", "true"]
     assert f"`gangway delete {result}`" in cluster.attempt(*upload).stderr
-    assert "took the most" in cluster.attempt("run", "--", "yes").stderr
+    assert f"`gangway delete {result}`" in cluster.attempt("run", "--", "yes").stderr
     assert cluster.gangway("run", "--", "echo", "small") == "small\n"
     assert len(cluster.gangway("output", result)) == 83 * MEGABYTE
     cluster.gangway("delete", result)
     cluster.gangway(*upload)
+
+
+def test_a_job_keeps_its_results_for_a_retry_when_something_else_has_filled_the_disk(cluster, disk):
+    (disk / "other").write_bytes(bytes(80 * MEGABYTE))
+    sweep = cluster.submit("-n", 10, "--", "sh", "-c", f"echo >> runs; head -c {MEGABYTE} /dev/zero")
+    assert "disk is full" in cluster.attempt("wait", sweep).stderr
+    (disk / "other").unlink()
+    cluster.gangway("retry", sweep)
+    assert len(cluster.gangway("output", sweep)) == 10 * MEGABYTE
+    assert len((cluster.folder / "runs").read_text()) < 20
 
 
 def test_output_of_a_cancelled_job_and_old_logs_make_way_and_fail_nothing(cluster, disk):

@@ -19,8 +19,7 @@ use crate::output::{Order, Part, Piece, Reader, Writer};
 /// Roughly. It keeps a message well under gRPC's usual 4 MiB.
 const LIST_BYTES: usize = 1 << 20;
 const CHUNK_COST: usize = 32;
-const OUTPUT_CUT: &str =
-    "the output of failed attempts was deleted here, because the scheduler's disk was full";
+const OUTPUT_CUT: &str = "the output of failed attempts was deleted here, to free the scheduler's disk";
 pub const LOG_CUT: &str = "lines of this log were cut here";
 
 /// Where a call that broke off goes on.

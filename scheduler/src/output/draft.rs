@@ -20,7 +20,7 @@ const MOST_COST: u64 = 4 << 20;
 /// A stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Write {
-    writer: Writer,
+    pub writer: Writer,
     at: u64,
     data: BytesMut,
 }

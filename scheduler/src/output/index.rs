@@ -10,11 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::format_2::Chunk;
 use super::space::{SegmentEdit, Settling, Space};
+use super::tape::{LOST, SMALL_BYTES};
 use super::{Tape, Writer};
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
-/// A job that keeps no more than this is never to blame for a full disk.
-pub const SMALL_BYTES: u64 = 1 << 20;
 
 /// A job, and the place of a stream in [`STREAMS`].
 type Key = (JobId, usize);
@@ -27,6 +26,8 @@ pub struct Index {
     /// Those that have had more than [`SMALL_BYTES`].
     large: BTreeSet<Key>,
     retried: BTreeSet<JobId>,
+    /// Unfinished jobs with a task that failed because there was no room for its output.
+    overflowed: BTreeSet<JobId>,
 }
 
 /// What must be committed with the records that were made meanwhile.
@@ -66,6 +67,10 @@ impl Index {
 
     pub fn note_retry(&mut self, job: JobId, record: &Record) {
         self.retried.extend(matches!(record, Record::Retried { .. }).then_some(job));
+    }
+
+    pub(super) fn note_overflow(&mut self, job: JobId) {
+        self.overflowed.insert(job);
     }
 
     pub(super) fn large_tapes(&self) -> impl Iterator<Item = (JobId, Stream, &Tape)> {
@@ -111,11 +116,20 @@ impl Index {
                         | Verdict::Failed { failure: Failure::Lost(_), .. }
                 );
                 if may_be_unreported && cluster.executor_name(launch.executor).is_empty() {
-                    self.mark_log(job, writer, "its executor was lost, so this log may be cut here");
+                    self.mark_log(job, writer, LOST);
                 }
                 self.change_both(job, |tape, space| tape.end_writer(writer, space));
             }
-            Change::Job(job, Record::Finished(_)) => self.close(job),
+            Change::Job(job, Record::Finished(_)) => {
+                self.close(job);
+                let output = self
+                    .overflowed
+                    .take(&job)
+                    .and_then(|job| cluster.job(job).zip(self.tape(job, Stream::Stdout)));
+                if output.is_some_and(|(job, tape)| job.finished_at.is_some() && tape.is_worthless(job)) {
+                    self.discard_output(job, false);
+                }
+            }
             Change::JobRemoved(job) => self.remove(job),
             Change::Job(job, ref record) => self.note_retry(job, record),
             _ => {}

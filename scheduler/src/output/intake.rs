@@ -2,17 +2,17 @@
 
 use bytesize::ByteSize;
 use gangway_common::protocol::{Failure, Output, Stream};
-use gangway_lifecycle::{Cluster, Job, JobState, TaskState};
+use gangway_lifecycle::{Cluster, Job};
 
-use super::index::SMALL_BYTES;
+use super::tape::SMALL_BYTES;
 use super::{Index, Tape, Writer};
 use crate::disk::Disk;
 
 /// Logs that keep less than this are not cut to make room.
 const MODEST_LOG_BYTES: u64 = 16 << 20;
 
-pub const DISCARDED: &str = "the scheduler's disk is full, and this job's output took the most of it, so that \
-    output was deleted; write large results to files, with `output`, and submit the job again";
+pub const DISCARDED: &str = "the scheduler's disk was full, and of the running jobs this one's output took the \
+    most, so it was deleted; write large results to files, with `output`, and submit the job again";
 
 pub struct Intake {
     disk: Disk,
@@ -53,7 +53,10 @@ impl Intake {
         match (room, stream) {
             (_, Stream::Stdout) if index.is_spoiled(id.job) => {}
             (Ok(()), _) => index.append(id.job, stream, writer, bytes),
-            (Err(cause), Stream::Stdout) => cluster.fail_task(id, Failure::Other(cause)),
+            (Err(cause), Stream::Stdout) => {
+                index.note_overflow(id.job);
+                cluster.fail_task(id, Failure::Other(cause));
+            }
             (Err(_), Stream::Stderr) => index.mark_log(
                 id.job,
                 writer,
@@ -71,12 +74,12 @@ impl Intake {
         total: u64,
     ) -> Result<(), String> {
         while !self.disk.take(bytes, total <= SMALL_BYTES, index.unsettled_bytes(), cluster.now()) {
-            let losses =
-                index.large_tapes().filter(|_| self.output_is_on_disk).filter_map(|(id, stream, tape)| {
-                    let loss = loss(cluster.job(id)?, stream, tape)?;
-                    (loss == Loss::Worthless || tape.bytes() + bytes >= total)
-                        .then_some((loss, id, stream, tape))
-                });
+            let largest = index.large_tapes().map(|(.., tape)| tape.bytes()).max();
+            let tapes = index.large_tapes().filter(|_| self.output_is_on_disk);
+            let losses = tapes.filter_map(|(id, stream, tape)| {
+                let loss = self.loss(cluster.job(id)?, stream, tape, Some(tape.bytes()) == largest)?;
+                (loss == Loss::Worthless || tape.bytes() + bytes >= total).then_some((loss, id, stream, tape))
+            });
             match losses.max_by_key(|&(loss, .., tape)| (loss, tape.bytes())) {
                 None => return Err(self.describe_full_disk(index)),
                 Some((_, id, Stream::Stderr, _)) => {
@@ -93,6 +96,21 @@ impl Intake {
         Ok(())
     }
 
+    /// Results of a finished job are never given up, and neither are its logs.
+    fn loss(&self, job: &Job, stream: Stream, tape: &Tape, is_largest: bool) -> Option<Loss> {
+        let is_to_blame = match stream {
+            Stream::Stdout if job.finished_at.is_some() => {
+                return tape.is_worthless(job).then_some(Loss::Worthless);
+            }
+            // Where something else has filled the disk, no job should lose its work for a little room.
+            Stream::Stdout => {
+                tape.bytes() > self.disk.reserve().max(SMALL_BYTES) && (is_largest || tape.is_worthless(job))
+            }
+            Stream::Stderr => job.finished_at.is_none() && tape.cuttable_bytes() > MODEST_LOG_BYTES,
+        };
+        is_to_blame.then_some(Loss::Unfinished)
+    }
+
     fn describe_full_disk(&self, index: &Index) -> String {
         let largest = index.large_tapes().map(|(id, _, tape)| (tape.bytes(), id)).max();
         match largest.filter(|&(bytes, _)| self.output_is_on_disk && bytes > SMALL_BYTES) {
@@ -102,20 +120,5 @@ impl Intake {
             ),
             None => "the scheduler's disk is full".into(),
         }
-    }
-}
-
-/// Results of a finished job are never given up, and neither are its logs.
-fn loss(job: &Job, stream: Stream, tape: &Tape) -> Option<Loss> {
-    let counts = |Writer { task, attempt, .. }| {
-        let state = job[task.stage].task(task.index);
-        state.state == TaskState::Succeeded && state.attempt == attempt
-    };
-    match (stream, job.state()) {
-        (Stream::Stderr, _) => (job.finished_at.is_none() && tape.cuttable_bytes() > MODEST_LOG_BYTES)
-            .then_some(Loss::Unfinished),
-        _ if tape.bytes() <= SMALL_BYTES => None,
-        (_, JobState::Queued | JobState::Running) => Some(Loss::Unfinished),
-        _ => (!tape.parts().any(|part| counts(part.writer()))).then_some(Loss::Worthless),
     }
 }

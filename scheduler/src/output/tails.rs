@@ -16,6 +16,8 @@ pub struct Tail {
     pub segment: Option<u64>,
     /// Whether the log ends with a mark of lines that there was no room for.
     pub is_refused: bool,
+    /// Whether its attempt was running before the scheduler restarted.
+    pub is_restored: bool,
 }
 
 impl Tail {

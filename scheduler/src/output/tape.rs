@@ -1,12 +1,12 @@
 //! One stream of one job: what all its attempts have written, in order of arrival.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use gangway_common::limits::LOG_TAIL_BYTES;
 use gangway_common::protocol::{Stream, log_note};
 use gangway_common::{AttemptId, TaskId};
-use rustc_hash::FxHashMap;
+use gangway_lifecycle::{Job, TaskState};
 use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Write};
@@ -22,6 +22,9 @@ const OUTPUT_SEGMENT_BYTES: u32 = 64 << 20;
 const LOG_SEGMENT_BYTES: u32 = 4 << 20;
 const JOB_LOG_BYTES: u64 = 1 << 30;
 const OLD_PAGE_BYTES: u64 = 1 << 20;
+/// A job that keeps no more than this is never to blame for a full disk.
+pub const SMALL_BYTES: u64 = 1 << 20;
+pub const LOST: &str = "its executor was lost, so this log may be cut here";
 
 /// What the journal has at a position. A stored format.
 #[derive(Serialize, Deserialize)]
@@ -45,7 +48,7 @@ pub struct Tape {
     /// Of all its blocks.
     stored_bytes: u64,
     /// Of the logs of running attempts.
-    tails: FxHashMap<Writer, Tail>,
+    tails: BTreeMap<Writer, Tail>,
     segment: Option<u64>,
     /// Formats 1 and 2 stored the tape up to here. That is never cut, as the journal has no rows to change.
     old_end: u64,
@@ -65,7 +68,7 @@ impl Tape {
             draft: Draft::default(),
             by_writer: BTreeSet::new(),
             stored_bytes: 0,
-            tails: FxHashMap::default(),
+            tails: BTreeMap::new(),
             segment: None,
             old_end: 0,
             cut_up_to: 0,
@@ -94,6 +97,15 @@ impl Tape {
     /// Whether some of the job's result has been discarded.
     pub fn is_spoiled(&self) -> bool {
         self.discarded == Some(true)
+    }
+
+    /// Whether it is large, and has nothing from an attempt that has succeeded.
+    pub(super) fn is_worthless(&self, job: &Job) -> bool {
+        let counts = |Writer { task, attempt, .. }| {
+            let task = job[task.stage].task(task.index);
+            task.state == TaskState::Succeeded && task.attempt == attempt
+        };
+        self.bytes() > SMALL_BYTES && !self.parts().any(|part| counts(part.writer()))
     }
 
     /// The parts of the first page that reaches past `position`, or else of the draft, and where they end.
@@ -132,6 +144,9 @@ impl Tape {
 
     pub(super) fn append(&mut self, writer: Writer, data: Bytes, space: &mut Space) {
         if self.stream == Stream::Stderr {
+            if !self.tails.contains_key(&writer) {
+                self.mark_vanished(Some(writer), space);
+            }
             self.tails.entry(writer).or_default().is_refused = false;
         }
         self.draft.push(writer, self.end(), data);
@@ -149,6 +164,7 @@ impl Tape {
     }
 
     pub(super) fn end_writer(&mut self, writer: Writer, space: &mut Space) {
+        self.mark_vanished(Some(writer), space);
         self.draft.note_end(writer);
         if self.tails.get(&writer).is_some_and(Tail::has_begun) {
             self.seal(space);
@@ -156,8 +172,26 @@ impl Tape {
         space.close(self.tails.remove(&writer).and_then(|tail| tail.segment));
     }
 
+    /// An attempt that is lost along with the scheduler has no recorded end. That shows only when a `successor`
+    /// runs its task, or when the job has finished.
+    fn mark_vanished(&mut self, successor: Option<Writer>, space: &mut Space) {
+        let earlier = match successor {
+            Some(writer) => self
+                .tails
+                .range(Writer { attempt: AttemptId(0), number: 0, ..writer }..Writer { number: 0, ..writer }),
+            None => self.tails.range(..),
+        };
+        let vanished: Vec<_> =
+            earlier.filter(|(_, tail)| tail.is_restored).map(|(&writer, _)| writer).collect();
+        for writer in vanished {
+            self.tails.entry(writer).or_default().is_restored = false;
+            self.refuse(writer, LOST, space);
+        }
+    }
+
     /// For a job that has finished. It can still be written to, after a retry.
     pub(super) fn close(&mut self, space: &mut Space) {
+        self.mark_vanished(None, space);
         self.seal(space);
         std::mem::take(&mut self.tails).into_values().for_each(|tail| space.close(tail.segment));
         space.close(self.segment.take());
@@ -279,14 +313,21 @@ impl Tape {
         is_running: impl Fn(Writer) -> bool,
         space: &mut Space,
     ) -> postcard::Result<()> {
+        let is_log = self.stream == Stream::Stderr;
+        let expect = |tails: &mut BTreeMap<Writer, Tail>, writer| {
+            if is_log && is_running(writer) {
+                tails.entry(writer).or_default().is_restored = true;
+            }
+        };
         match postcard::from_bytes::<Row<Page, Vec<Write>>>(row)? {
-            Row::Draft(writes) => self.draft.restore_row(writes),
+            Row::Draft(writes) => {
+                writes.iter().for_each(|write| expect(&mut self.tails, write.writer));
+                self.draft.restore_row(writes);
+            }
             Row::Discarded { page, spoiled } => self.replace_with(page, spoiled, space),
             Row::Page(page) => {
                 for block in &page.blocks {
-                    if self.stream == Stream::Stderr && is_running(block.writer) {
-                        self.tails.entry(block.writer).or_default();
-                    }
+                    expect(&mut self.tails, block.writer);
                     self.count(block);
                     space.restore(block.extent);
                 }
