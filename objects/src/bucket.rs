@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -70,7 +70,7 @@ impl Bucket {
         let (mut first_failure, mut pause, mut has_doubted) = (None, FIRST_PAUSE, false);
         let mut tries = 0;
         loop {
-            let (client, asked) = (self.client.lock().clone(), SystemTime::now());
+            let (client, asked) = (self.client.lock().clone(), Instant::now());
             let error = match request(client.store.clone()).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,

@@ -7,6 +7,7 @@ import re
 import urllib.parse
 
 import pytest
+from conftest import until
 from web import Server
 
 READ = ["--artifact=s3://bucket/who", "--", "cat", "who"]
@@ -27,7 +28,7 @@ class Aws(Server):
 
     def __init__(self):
         super().__init__(self.dispatch)
-        self.expired, self.issued = set(), 0
+        self.expired, self.issued, self.life = set(), 0, 3600
 
     def dispatch(self, request):
         signer = re.search(r"Credential=([^/]+)/\d+/([^/]+)", request.headers.get("authorization", ""))
@@ -55,7 +56,8 @@ class Aws(Server):
             request.reply(200, json.dumps({"roleCredentials": found | {"expiration": 4_000_000_000_000}}))
         elif request.where == "/container":
             self.issued += 1
-            request.reply(200, json.dumps(keys(f"{request.headers['authorization']}{self.issued}")))
+            found = keys(f"{request.headers['authorization']}{self.issued}") | {"Expiration": in_seconds(self.life)}
+            request.reply(200, json.dumps(found))
         elif request.where == "/latest/api/token":
             request.reply(200, "session", {"x-aws-ec2-metadata-token-ttl-seconds": "21600"})
         elif request.where.endswith("/security-credentials/"):
@@ -126,7 +128,7 @@ def test_the_instance_is_asked_last_and_only_if_allowed(cluster, aws):
     assert who(cluster, AWS_EC2_METADATA_DISABLED="false")[0] == "INSTANCE"
 
 
-def test_a_containers_keys_are_fetched_when_needed_and_kept_until_refused(cluster, aws):
+def test_a_containers_keys_are_fetched_when_needed_and_kept_until_refused_or_old(cluster, aws):
     cluster.env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{aws.url}/container"
     cluster.env["AWS_CONTAINER_AUTHORIZATION_TOKEN"] = "TASK"
     cluster.start_scheduler()
@@ -134,8 +136,10 @@ def test_a_containers_keys_are_fetched_when_needed_and_kept_until_refused(cluste
     cluster.gangway("run", "--", "true")
     assert aws.requests == []
     assert [cluster.gangway("run", *READ).split()[0] for _ in range(2)] == ["TASK1", "TASK1"]
-    aws.expired.add("TASK1")
-    assert cluster.gangway("run", *READ).split()[0] == "TASK2"
+    aws.expired, aws.life = {"TASK1"}, 4
+    assert cluster.gangway("run", *READ).split()[0] != "TASK1"
+    aws.life, issued = 3600, aws.issued
+    until("the keys are renewed", lambda: cluster.gangway("run", *READ).split()[0] == f"TASK{issued + 1}")
     assert "TASK" not in (cluster.folder / "e1.log").read_text()
 
 

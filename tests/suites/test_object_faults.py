@@ -130,7 +130,7 @@ def test_a_bucket_is_found_in_its_own_region(cluster, s3, bucket, start, status,
 
 
 def test_a_glob_lists_only_its_literal_start_and_odd_keys_harm_only_who_wants_them(cluster, s3, bucket, start):
-    odd = ["logs/2026-01-01//x", "logs/2026-01-01/../x", "logs/2026-01-\x01", "logs/2026-01-02/a/./b"]
+    odd = ["logs//x", "logs/2026-01-01//x", "logs/2026-01-01/../x", "logs/2026-01-\x01", "logs/2026-01-02/a/./b"]
 
     def with_odd_keys(request):
         status, body, headers = request.ask(s3.port)
@@ -147,6 +147,7 @@ def test_a_glob_lists_only_its_literal_start_and_odd_keys_harm_only_who_wants_th
     server = start(with_odd_keys)
     assert cluster.gangway("run", f"--input=s3://{bucket}/logs/2026-01-*/*", "--", "cat") == "2026-01-01\n2026-01-02\n"
     assert {query["prefix"] for _, _, query, _ in server.requests if "list-type" in query} == {"logs/2026-01-"}
+    assert len(cluster.gangway("run", f"--input=s3://{bucket}/logs/*/*", "--", "cat").split()) == 3
     assert "2026-01-01//x" in cluster.attempt("run", f"--input=s3://{bucket}/logs/2026-01-01/**", "--", "cat").stderr
 
 

@@ -57,7 +57,8 @@ pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<String>> {
         let uri = place.to_string().split('/').take(depth).collect::<Vec<_>>().join("/");
         let is_manifest = uri.rsplit('/').next() == Some(MANIFEST);
         // `*` would match the nothing between two slashes.
-        if is_manifest || uri.ends_with('/') || !glob.matches_with(&uri, AS_IN_A_SHELL) {
+        let has_a_gap = !pattern.contains("**") && uri.split('/').skip(2).any(str::is_empty);
+        if is_manifest || has_a_gap || !glob.matches_with(&uri, AS_IN_A_SHELL) {
             continue;
         }
         if folders_too || size.is_some() {

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
 use aws_config::{BehaviorVersion, Region};
@@ -39,9 +39,9 @@ pub struct Credentials {
 
 struct Found {
     keys: Result<Arc<AwsCredential>, Fault>,
-    at: SystemTime,
-    renew_at: SystemTime,
-    expires: Option<SystemTime>,
+    at: Instant,
+    renew_at: Instant,
+    expires: Option<Instant>,
 }
 
 impl Credentials {
@@ -51,14 +51,14 @@ impl Credentials {
     }
 
     /// The store has refused a request that was begun at `asked`. Tools renew keys in the file at any time.
-    pub async fn doubt(&self, asked: SystemTime) {
+    pub async fn doubt(&self, asked: Instant) {
         if let Some(found) = self.found.lock().await.as_mut().filter(|found| found.at < asked) {
             found.renew_at = asked;
         }
     }
 
     async fn keys(&self) -> Result<Arc<AwsCredential>, Fault> {
-        let asked = SystemTime::now();
+        let asked = Instant::now();
         let mut found = self.found.lock().await;
         // Those that waited for a search share its result, even a failure.
         if let Some(found) = found.as_ref().filter(|found| asked < found.renew_at) {
@@ -70,11 +70,12 @@ impl Credentials {
             Ok(ended) => ended.unwrap_or_else(|panic| Err(io::Error::other(panic))),
             Err(_) => Err(io::Error::other("their source does not answer")),
         };
-        let at = SystemTime::now();
+        let at = Instant::now();
         let renewed = match (searched, found.take()) {
             (Ok((keys, expires)), _) => {
-                let life = expires.map_or(2 * MARGIN, |end| end.duration_since(at).unwrap_or_default());
-                Found { keys: Ok(Arc::new(keys)), at, renew_at: at + (life - MARGIN.min(life / 2)), expires }
+                let life = expires.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
+                let renew_at = at + life.map_or(MARGIN, |life| life - MARGIN.min(life / 2));
+                Found { keys: Ok(Arc::new(keys)), at, renew_at, expires: life.map(|life| at + life) }
             }
             // The old keys serve while they last.
             (Err(_), Some(old)) if old.keys.is_ok() && old.expires.is_some_and(|end| at < end) => {

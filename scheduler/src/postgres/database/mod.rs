@@ -225,8 +225,7 @@ fn drive((client, connection): (Client, impl Future + Send + 'static), closed: &
 /// Takes the parameters that tokio-postgres can honour by itself.
 fn config(parameters: &mut Parameters) -> anyhow::Result<Config> {
     let mut config = Config::new();
-    config
-        .user(parameters.text("user").map_or_else(|| std::env::var("USER"), Ok).context("it names no user")?);
+    config.user(parameters.text("user").map_or_else(whoami::username, Ok).context("it names no user")?);
     if let Some(password) = parameters.text("password") {
         config.password(password);
     }
