@@ -84,6 +84,8 @@ pub async fn with_private_cluster<T>(
         tokio::spawn(async move { hangup.recv().await.map(|()| any.cancel()) });
     }
     let (dir, controls) = (tempfile::Builder::new().prefix("gangway-").tempdir()?, Controls::default());
+    // systemd-tmpfiles leaves a locked folder alone, however long the job takes.
+    let _locked = std::fs::File::open(dir.path()).inspect(|folder| _ = folder.try_lock())?;
     let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
     (scheduler.listen, scheduler.output_quota, scheduler.upload_quota) =
         ("127.0.0.1:0".into(), u64::MAX, u64::MAX);

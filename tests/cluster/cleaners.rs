@@ -71,10 +71,12 @@ fn a_task_whose_files_are_cleaned_runs_again_and_then_keeps_them() {
         );
         let job = cluster.submit_script("--artifact data", &script);
         cluster.until_lines("started", 1);
-        on_host(&cluster, "find e1 -mtime +30 -delete");
+        // The executor may be deleting the same files by then.
+        let clean = || on_host(&cluster, "find e1 -mtime +30 -delete || true");
+        clean();
         if !ends_at_once {
             cluster.until_lines("started", 2);
-            on_host(&cluster, "find e1 -ignore_readdir_race -type f -mtime +30 -delete || true");
+            clean();
         }
         cluster.write("go", "");
         assert_eq!(cluster.gangway(&["output", &job]).ok(), "young\ndata/old\ndata/older\nyoung\nin order\n");
