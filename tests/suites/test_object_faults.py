@@ -151,7 +151,8 @@ def test_a_glob_lists_only_its_literal_start_and_odd_keys_harm_only_who_wants_th
     assert "2026-01-01//x" in cluster.attempt("run", f"--input=s3://{bucket}/logs/2026-01-01/**", "--", "cat").stderr
 
 
-def test_all_parts_but_the_last_are_of_one_size(cluster, s3, bucket, start):
+@pytest.mark.parametrize("setting,mebibytes,count", [("", 8, 503), ("5MiB", 5, 3)])
+def test_all_parts_but_the_last_are_of_one_size(cluster, s3, bucket, start, setting, mebibytes, count):
     """The parts are thrown away, so that there can be many."""
 
     def swallow(request):
@@ -164,10 +165,10 @@ def test_all_parts_but_the_last_are_of_one_size(cluster, s3, bucket, start):
         else:
             request.pass_on(s3.port)
 
-    server = start(swallow, GANGWAY_PART_SIZE="5MiB", AWS_UNSIGNED_PAYLOAD="true")
-    write(cluster, f"s3://{bucket}/out", f"head -c {503 * 5 + 1}M /dev/zero")
+    server = start(swallow, GANGWAY_PART_SIZE=setting, AWS_UNSIGNED_PAYLOAD="true")
+    write(cluster, f"s3://{bucket}/out", f"head -c {count * mebibytes + 1}M /dev/zero")
     sizes = collections.Counter(length for _, _, query, length in server.requests if "partNumber" in query)
-    assert sizes == {5 << 20: 503, 1 << 20: 1}
+    assert sizes == {mebibytes << 20: count, 1 << 20: 1}
 
 
 def test_plain_http_needs_no_cas_and_tls_says_that_it_does(cluster, s3, bucket, start, tmp_path):

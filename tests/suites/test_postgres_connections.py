@@ -198,14 +198,21 @@ def test_no_default_costs_the_leader_its_term(cluster, postgres, settings):
     assert sql(url, "SELECT term FROM gangway_leader") == "1"
 
 
-@pytest.mark.parametrize("default", ["off", "local"])
-def test_commits_are_durable_whatever_the_default(cluster, postgres, default):
+@pytest.mark.parametrize(
+    "name,default,needed",
+    [
+        ("synchronous_commit", "off", "on"),
+        ("synchronous_commit", "local", "on"),
+        ("default_transaction_isolation", "serializable", "read committed"),
+    ],
+)
+def test_commits_have_the_settings_that_they_need(cluster, postgres, name, default, needed):
     url = postgres.new_database()
-    set_default(url, f"synchronous_commit = {default}")
+    set_default(url, f"{name} = {default}")
     cluster.start_scheduler(f"--store={url}")
-    sql(url, "ALTER TABLE gangway_jobs ADD setting text DEFAULT current_setting('synchronous_commit')")
+    sql(url, f"ALTER TABLE gangway_jobs ADD setting text DEFAULT current_setting('{name}')")
     cluster.submit("--", "true")
-    assert sql(url, "SELECT DISTINCT setting FROM gangway_jobs") == "on"
+    assert sql(url, "SELECT DISTINCT setting FROM gangway_jobs") == needed
 
 
 def test_a_change_of_search_path_starts_no_empty_cluster(cluster, postgres):
