@@ -75,18 +75,23 @@ fn tasks_are_lost_with_their_keepers_though_the_executor_stays() {
 
 #[test]
 fn a_member_that_fails_for_want_of_a_peer_that_was_shut_down_costs_no_retry() {
-    let mut cluster = Cluster::new(&[1, 1], &[]);
-    let script = format!(
-        "[ $GANGWAY_ATTEMPT = 1 ] || exec echo done
-         [ $GANGWAY_EXECUTOR = e1 ] || {{ echo >> runs; {}; exit 1; }}
-         trap 'touch gone; sleep 0.5; exit 1' TERM; echo >> runs; sleep 600 & wait",
-        gate("gone")
-    );
-    let job = cluster.submit_script("-n 2 --gang", &script);
-    cluster.until_lines("runs", 2);
-    signal_in_turn(&cluster, "e1", &[TASKS, KEEPERS, EXECUTOR], Signal::TERM);
-    cluster.start_executor("e3", 1, &[]);
-    assert_eq!(cluster.gangway(&["output", &job]).ok(), "done\ndone\n");
+    // The peer ends by itself, or only once its gang is stopped.
+    for on_signal in ["exit 1", "trap exit TERM"] {
+        let mut cluster = Cluster::new(&[1, 1], &[]);
+        let script = format!(
+            "[ $GANGWAY_ATTEMPT = 1 ] || exec echo done
+             [ $GANGWAY_EXECUTOR = e1 ] || {{ echo >> runs; {}; exit 1; }}
+             trap 'touch gone; {on_signal}' TERM; echo >> runs; while :; do sleep 0.02; done",
+            gate("gone")
+        );
+        let job = cluster.submit_script("-n 2 --gang", &script);
+        cluster.until_lines("runs", 2);
+        signal_in_turn(&cluster, "e1", &[TASKS, KEEPERS], Signal::TERM);
+        std::thread::sleep(Duration::from_millis(200));
+        cluster.executors["e1"].signal(Signal::TERM);
+        cluster.start_executor("e3", 1, &[]);
+        assert_eq!(cluster.gangway(&["output", &job]).ok(), "done\ndone\n", "{on_signal}");
+    }
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub async fn loss(worker: &Worker, keeper: &mut Keeper, exit: &Exit, failed: boo
     let status = match exit.end {
         End::Code(code) => code,
         End::Signal(signal) => 128 + signal,
+        // Its gang can have noticed the signal, and stopped it, before the executor has.
+        End::Stopped if exit.signalled => 0,
         _ => return None,
     };
     let looks_signalled = failed

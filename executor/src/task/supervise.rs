@@ -131,7 +131,7 @@ impl Task {
             halt = Some(Halt::Fault(Outcome::Interrupted(cause)));
         }
         let mut verdict = this.judge(&exit.end, halt);
-        if let Ok(()) | Err(Outcome::Failed(_)) = verdict {
+        if let Ok(()) | Err(Outcome::Failed(_) | Outcome::Stopped) = verdict {
             verdict =
                 shutdown::loss(&this.worker, &mut keeper, &exit, verdict.is_err()).await.map_or(verdict, Err);
         }
