@@ -182,6 +182,26 @@ fn a_state_folder_of_format_2_opens_whole() {
 }
 
 #[test]
+fn a_crashed_scheduler_of_format_3_opens_whole() {
+    let mut cluster = Cluster::none();
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/format-3/state.tar.gz");
+    tar::Archive::new(GzDecoder::new(fs::File::open(archive).unwrap()))
+        .unpack(cluster.path("state"))
+        .unwrap();
+    cluster.scheduler_flags = vec!["--retention=99y".into()];
+    cluster.start_scheduler();
+    assert_eq!(cluster.gangway(&["output", "1"]).ok(), "one\ntwo\none\ntwo\n");
+    assert_eq!(cluster.gangway(&["logs", "1"]).ok(), "[sh 0] one\n[sh 1] one\n[sh 0] two\n[sh 1] two\n");
+    cluster.gangway(&["wait", "2"]).fails_with("code 7").fails_with("| oops");
+    let long = cluster.gangway(&["logs", "2"]).ok();
+    assert!(long.contains("[gangway: lines of this log were cut here]") && long.ends_with("\0why\n"));
+    assert!(
+        cluster.gangway(&["output", "3", "--live"]).fails_with("quota").stdout.contains("was deleted here")
+    );
+    assert_eq!(cluster.gangway(&["logs", "4"]).ok(), "running\n");
+}
+
+#[test]
 fn output_whose_file_has_gone_stays_an_error() {
     let mut cluster = stopped_with_a_job();
     fs::remove_dir_all(cluster.path("state/output")).unwrap();

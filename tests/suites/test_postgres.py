@@ -192,11 +192,25 @@ def test_a_cluster_moves_to_postgres_with_its_jobs_output_tokens_and_running_tas
     assert cluster.access.read_text() == access
 
 
-def test_a_database_of_format_2_opens_whole(cluster, postgres):
-    """Never make this dump again: it stands for what users have stored. Only its secrets were taken out."""
+def restored(postgres, dump):
+    """Never make these dumps again: they stand for what users have stored. Only their secrets were taken out."""
     url = postgres.new_database()
     restore = ["psql", url, "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]
-    subprocess.run([*restore, "--file", ROOT / "tests/stored/format-2.sql"], check=True)
+    subprocess.run([*restore, "--file", ROOT / "tests/stored" / dump], check=True)
+    return url
+
+
+def test_a_database_of_format_3_opens_whole(cluster, postgres):
+    cluster.start_scheduler(f"--store={restored(postgres, 'format-3.sql')}", "--retention=99y")
+    assert cluster.gangway("output", 1) == "one\ntwo\n" * 2
+    assert cluster.gangway("logs", 1) == "[sh 0] one\n[sh 1] one\n[sh 0] two\n[sh 1] two\n"
+    assert "| oops" in cluster.attempt("wait", 2).stderr
+    assert "was deleted here" in cluster.attempt("output", 3, "--live").stdout
+    assert cluster.gangway("logs", 4) == "running\n"
+
+
+def test_a_database_of_format_2_opens_whole(cluster, postgres):
+    url = restored(postgres, "format-2.sql")
     cluster.start_scheduler(f"--store={url}", "--retention=99y")
     assert cluster.json("executors")[0]["taints"] == ["spot=yes:NoSchedule"]
     assert [cluster.gangway(what, 1) for what in ["output", "logs"]] == ["out\n", "log\n"]

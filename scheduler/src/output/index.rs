@@ -109,13 +109,11 @@ impl Index {
         match *change {
             Change::Job(job, Record::TaskEnded { task, launch, ref verdict, .. }) => {
                 let writer = Writer { task, attempt: launch.attempt, number: launch.number };
-                let may_be_unreported = matches!(
-                    verdict,
-                    Verdict::Lost { .. }
-                        | Verdict::Stopped
-                        | Verdict::Failed { failure: Failure::Lost(_), .. }
-                );
-                if may_be_unreported && cluster.executor_name(launch.executor).is_empty() {
+                let was_reported = match verdict {
+                    Verdict::Failed { failure, .. } => !matches!(failure, Failure::Lost(_)),
+                    verdict => matches!(verdict, Verdict::Succeeded { .. }),
+                };
+                if !was_reported && cluster.executor_name(launch.executor).is_empty() {
                     self.mark_log(job, writer, LOST);
                 }
                 self.change_both(job, |tape, space| tape.end_writer(writer, space));

@@ -118,7 +118,7 @@ impl Intake {
                 "the scheduler's disk is full; job {id} keeps the most, {}, which `gangway delete {id}` frees",
                 ByteSize(bytes)
             ),
-            None => "the scheduler's disk is full".into(),
+            None => "the scheduler's disk is full; `gangway delete` frees what finished jobs keep".into(),
         }
     }
 }
