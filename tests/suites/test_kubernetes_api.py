@@ -1,5 +1,6 @@
 """The kubernetes provider against a real API server with no node, so its pods stay pending."""
 
+import base64
 import contextlib
 import json
 import select
@@ -7,6 +8,7 @@ import socket
 import socketserver
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from conftest import ROOT, until
@@ -62,7 +64,7 @@ def test_a_proxy_is_used_or_passed_by_as_kubectl_would(cluster, kubernetes, prox
     for name, url, exempt, is_used in [
         ("used", f"http://{address}", "other.example,127.0.0.2", True),
         ("bare", address, "", True),
-        ("host", f"http://{address}", "other.example, 127.0.0.1", False),
+        ("host", f"http://{address}", ",other.example, 127.0.0.1,", False),
         ("port", f"http://{address}", server, False),
         ("range", f"http://{address}", "127.0.0.0/31", False),
         ("named", "", "*", True),
@@ -71,7 +73,9 @@ def test_a_proxy_is_used_or_passed_by_as_kubectl_would(cluster, kubernetes, prox
         proxy.targets.clear()
         if name == "named":
             config = json.loads(kubernetes.admin.read_text())
-            config["clusters"][0]["cluster"]["proxy-url"] = f"http://{address}"
+            named = config["clusters"][0]["cluster"]
+            ca = base64.b64encode(Path(named.pop("certificate-authority")).read_bytes()).decode()
+            named |= {"proxy-url": f"http://{address}", "certificate-authority-data": ca}
             cluster.env["KUBECONFIG"] = str(cluster.folder / "proxied.kubeconfig")
             (cluster.folder / "proxied.kubeconfig").write_text(json.dumps(config))
         cluster.env |= {"https_proxy": url, "no_proxy": exempt}
