@@ -198,7 +198,8 @@ impl BlockingQueue {
     fn join_class(&mut self, work: WorkId, request: TaskRequest) {
         let new_class = || self.classes.insert(Class { request, places: BTreeSet::new() });
         let class = *self.by_request.entry(request).or_insert_with(new_class);
-        self.entry(work, request).class = class;
+        let tasks = self.entry(work, request);
+        (tasks.request, tasks.class) = (request, class);
         let Some(job) = self.jobs.get_mut(&work.job) else { return };
         if let Some((_, parts)) = job.waiting.iter_mut().find(|(known, _)| *known == class) {
             parts.insert(work.part);

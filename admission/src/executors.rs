@@ -63,7 +63,7 @@ pub(crate) struct Executors {
     table: FxHashMap<ExecutorId, Executor>,
     pub kinds: Kinds,
     pub names: Names,
-    /// Usable executors that have both paused tasks and free vcores.
+    /// Executors that have both paused tasks and free vcores. One that takes no new work still finishes its own.
     pub resumable: BTreeSet<ExecutorId>,
     /// Usable executors with tasks that could make way for a gang.
     pub yielding: BTreeSet<ExecutorId>,
@@ -90,16 +90,22 @@ impl Executors {
     }
 
     pub fn set_traits(&mut self, id: ExecutorId, traits: Traits) {
-        self.count(id, Counted::default());
-        let kind = self[id].kind;
-        self.kinds.all[kind].members.remove(&id);
         self[id].described.0 = traits;
+        self.reclassify(id);
+    }
+
+    /// Moves an executor to the kind that it now belongs to.
+    pub fn reclassify(&mut self, id: ExecutorId) {
+        let (kind, counted) = (self[id].kind, self[id].counted);
+        self.count(id, Counted::default());
+        self.kinds.all[kind].members.remove(&id);
         self.classify(id);
+        self.count(id, counted);
     }
 
     fn classify(&mut self, id: ExecutorId) {
         let (traits, capacity) = &*self.table[&id].described;
-        let (kind, capacity) = (self.kinds.kind_of(traits, capacity), self.names.resources(capacity));
+        let (kind, capacity) = (self.kinds.kind_of(id, traits, capacity), self.names.resources(capacity));
         self.kinds.all[kind].members.insert(id);
         (self[id].kind, self[id].capacity) = (kind, capacity);
     }
@@ -155,8 +161,9 @@ impl Executors {
     pub fn reindex(&mut self, id: ExecutorId, unreserved: u32) {
         let executor = &self[id];
         let usable = executor.is_usable();
-        let free = if usable { executor.capacity.vcores.saturating_sub(executor.used.vcores) } else { 0 };
-        let is_member = [free > 0 && !executor.paused.is_empty(), usable && executor.yielding_grants > 0];
+        let unused = executor.capacity.vcores.saturating_sub(executor.used.vcores);
+        let free = if usable { unused } else { 0 };
+        let is_member = [unused > 0 && !executor.paused.is_empty(), usable && executor.yielding_grants > 0];
         for (set, is_member) in [&mut self.resumable, &mut self.yielding].into_iter().zip(is_member) {
             if is_member {
                 set.insert(id);
@@ -201,7 +208,7 @@ impl IndexMut<ExecutorId> for Executors {
 }
 
 /// What an executor is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub used: Amounts,
     pub paused_tasks: u32,

@@ -16,10 +16,26 @@ use crate::Slots;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RulesId(u32);
 
-/// Rules, with the named resources that an executor must offer.
-pub(crate) type Wishes = (Rules, Vec<String>);
-/// The traits that some rules look at, with the named resources on offer.
-type Signature = (Traits, Vec<String>);
+/// All that some work asks of an executor, but for room.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Wishes {
+    pub rules: Rules,
+    /// The named resources that it must offer.
+    pub names: Vec<String>,
+    pub shunned: BTreeSet<ExecutorId>,
+}
+
+/// As much of an executor as some wishes look at.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Signature {
+    traits: Traits,
+    names: Vec<String>,
+    /// Only of one that some work shuns.
+    id: Option<ExecutorId>,
+}
+
+/// How many executors may keep a kind of their own after nothing shuns them.
+const SPARE_SINGLES: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Kind {
@@ -45,6 +61,9 @@ pub(crate) struct Kinds {
     by_signature: FxHashMap<Signature, usize>,
     /// The labels that tell kinds apart.
     keys: BTreeSet<String>,
+    /// The executors that each have a kind of their own, and how often all wishes now name one.
+    singles: FxHashSet<ExecutorId>,
+    shunnings: usize,
     rules: Slab<Verdicts>,
     by_wishes: FxHashMap<Arc<Wishes>, RulesId>,
     pub with_free: FixedBitSet,
@@ -61,6 +80,8 @@ impl Default for Kinds {
             all: Vec::new(),
             by_signature: FxHashMap::default(),
             keys: BTreeSet::new(),
+            singles: FxHashSet::default(),
+            shunnings: 0,
             rules: Slab::new(),
             by_wishes: FxHashMap::default(),
             with_free: FixedBitSet::new(),
@@ -74,16 +95,27 @@ impl Default for Kinds {
 }
 
 impl Verdicts {
-    fn judge(&self, (traits, offered): &Signature) -> Result<Penalty, Exclusion> {
-        let (rules, needed) = &*self.wishes;
-        let penalty = rules.judge(traits)?;
-        let lacking = needed.iter().find(|name| !offered.contains(name));
-        lacking.map_or(Ok(penalty), |name| Err(Exclusion::Lacks(name.clone())))
+    fn judge(&self, executor: &Signature) -> Result<Penalty, Exclusion> {
+        let Wishes { rules, names, shunned } = &*self.wishes;
+        let penalty = rules.judge(&executor.traits)?;
+        match names.iter().find(|name| !executor.names.contains(name)) {
+            Some(name) => Err(Exclusion::Lacks(name.clone())),
+            None if executor.id.is_some_and(|id| shunned.contains(&id)) => Err(Exclusion::FailedThere),
+            None => Ok(penalty),
+        }
+    }
+
+    pub fn wishes(&self) -> &Wishes {
+        &self.wishes
     }
 
     /// For an executor that does not exist yet.
     pub fn foresee(&self, traits: &Traits, capacity: &Amounts) -> Result<Penalty, Exclusion> {
-        self.judge(&(traits.clone(), capacity.named.keys().cloned().collect()))
+        self.judge(&Signature {
+            traits: traits.clone(),
+            names: capacity.named.keys().cloned().collect(),
+            id: None,
+        })
     }
 
     fn learn(&mut self, kind: usize, signature: &Signature) {
@@ -152,10 +184,11 @@ impl Kinds {
     }
 
     /// Makes the kind if there is none like it yet.
-    pub fn kind_of(&mut self, traits: &Traits, capacity: &Amounts) -> usize {
+    pub fn kind_of(&mut self, id: ExecutorId, traits: &Traits, capacity: &Amounts) -> usize {
         let mut traits = traits.clone();
         traits.labels.retain(|key, _| self.keys.contains(key));
-        let signature = (traits, capacity.named.keys().cloned().collect());
+        let names = capacity.named.keys().cloned().collect();
+        let signature = Signature { traits, names, id: self.singles.get(&id).copied() };
         *self.by_signature.entry(signature).or_insert_with_key(|signature| {
             self.rules.iter_mut().for_each(|(_, verdicts)| verdicts.learn(self.all.len(), signature));
             self.all.push(Kind { signature: signature.clone(), ..Kind::default() });
@@ -166,7 +199,9 @@ impl Kinds {
 
     /// Afterwards every executor must be given its kind again.
     pub fn start_afresh(&mut self) {
-        self.keys = self.rules.iter().flat_map(|(_, verdicts)| verdicts.wishes.0.keys()).cloned().collect();
+        let wishes = || self.rules.iter().map(|(_, verdicts)| &verdicts.wishes);
+        self.keys = wishes().flat_map(|wishes| wishes.rules.keys()).cloned().collect();
+        self.singles = wishes().flat_map(|wishes| &wishes.shunned).copied().collect();
         (self.all, self.by_signature, self.with_free) = Default::default();
         (self.changed, self.worth_trying, self.reopened) = Default::default();
         self.rules
@@ -176,7 +211,16 @@ impl Kinds {
 
     /// Whether the rules look at no label that kinds ignore.
     pub fn can_judge(&self, rules: RulesId) -> bool {
-        self.verdicts(rules).wishes.0.keys().all(|key| self.keys.contains(key))
+        self.verdicts(rules).wishes.rules.keys().all(|key| self.keys.contains(key))
+    }
+
+    /// Returns whether the executor must be given its kind again.
+    pub fn single_out(&mut self, id: ExecutorId) -> bool {
+        self.singles.insert(id)
+    }
+
+    pub fn has_too_many_singles(&self) -> bool {
+        self.singles.len() > 2 * self.shunnings + SPARE_SINGLES
     }
 
     pub fn share_rules(&mut self, wishes: &Wishes) -> Option<RulesId> {
@@ -184,6 +228,7 @@ impl Kinds {
     }
 
     pub fn add_rules(&mut self, wishes: Wishes) -> RulesId {
+        self.shunnings += wishes.shunned.len();
         let mut verdicts = Verdicts { wishes: Arc::new(wishes), users: 1, ..Verdicts::default() };
         self.all.iter().enumerate().for_each(|(index, kind)| verdicts.learn(index, &kind.signature));
         let id = RulesId(self.rules.vacant_key() as u32);
@@ -197,6 +242,7 @@ impl Kinds {
         self.rules[id.0 as usize].users -= 1;
         let wishes = (self.verdicts(id).users == 0).then(|| self.rules.remove(id.0 as usize).wishes)?;
         self.by_wishes.remove(&wishes);
+        self.shunnings -= wishes.shunned.len();
         Some(wishes)
     }
 }

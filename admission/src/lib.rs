@@ -134,7 +134,8 @@ impl Admission {
         self.gangs.insert(work, request, false, self.settings.patience_of_gangs());
     }
 
-    /// Says how many tasks of `work` are ready to start. All tasks of one `work` must be alike.
+    /// Says how many tasks of `work` are ready to start. All tasks of one `work` must be alike, and
+    /// their request may change only while none of them is waiting.
     pub fn queue_tasks(&mut self, work: WorkId, request: TaskRequest, waiting: u32) {
         // The baselines make no task give way.
         let fair = self.settings.is_fair();

@@ -39,6 +39,13 @@ impl Admission {
             && self.fit(slots, capacities).is_some()
     }
 
+    /// As [`Self::could_fit`], on the executors that the caller counts, whether or not they are usable now.
+    pub fn could_fit_on(&self, slots: &[Slots], counts: impl Fn(ExecutorId) -> bool) -> bool {
+        let counted = self.executors.iter().filter(|&(id, _)| counts(id));
+        let eligible = counted.filter(|(_, executor)| self.executors.kinds.admits(slots, executor.kind));
+        self.fit(slots, eligible.map(|(id, executor)| (id, executor.capacity))).is_some()
+    }
+
     /// The kinds of executor in which older reservations leave a gang anything to reserve.
     pub(crate) fn kinds_left_for(&self, rank: Rank, shape: &Shape) -> Option<FixedBitSet> {
         let kinds = &self.executors.kinds;

@@ -18,6 +18,9 @@ pub const LOSSES: u8 = 10;
 pub const ITEMS: usize = 1_000_000;
 pub const ITEM_BYTES: usize = 64 << 10;
 pub const ALL_ITEMS_BYTES: usize = 128 << 20;
+/// All lists of items and of input files in one job, and one list of input files.
+pub const LISTS_BYTES: usize = 1 << 30;
+pub const INPUT_LIST_BYTES: usize = 512 << 20;
 /// In one stage.
 pub const ARTIFACTS: usize = 1000;
 pub const NAMED_INPUTS: usize = 64;

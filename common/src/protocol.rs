@@ -33,7 +33,7 @@ pub struct Registration {
 }
 
 /// The first message of a connection.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hello {
     pub registration: Registration,
     /// The id that it had, if it is reconnecting.
@@ -41,6 +41,8 @@ pub struct Hello {
     /// The jobs that it keeps anything for.
     pub jobs: Vec<JobId>,
     pub leaving: bool,
+    /// Why its health check fails, if it does.
+    pub unhealthy: Option<String>,
     pub attempts: Vec<HeldAttempt>,
 }
 
@@ -68,11 +70,15 @@ pub enum HeldState {
 /// From the scheduler to an executor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// Sent before anything else about the job, and again when its counts of tasks change. It replaces
-    /// all that was sent about the job.
+    /// Sent before anything else about the job. It replaces all that was sent about the job.
     Job {
         job: JobId,
         plan: Arc<Plan>,
+    },
+    /// How many tasks these stages have turned out to have, since the plan was sent.
+    Counts {
+        job: JobId,
+        counts: Vec<(StageId, u32)>,
     },
     /// Sent once, before any order that names the peer.
     Peer {
@@ -207,7 +213,7 @@ pub enum Report {
         stage: StageId,
         answer: Result<Answer, String>,
     },
-    /// The executor will accept its share of a gang once it has the artifacts.
+    /// The executor will accept its share of a gang, and needs time to get ready.
     Fetching {
         attempt: AttemptId,
     },
@@ -231,6 +237,8 @@ pub enum Report {
     Dropped(JobId),
     /// The bytes that each pausable task really holds.
     Memory(Vec<(TaskAttempt, u64)>),
+    /// Its health check has another result than before. That is known before a failure is reported.
+    Health(Result<(), String>),
     /// The executor is about to exit, and wants no more work.
     Leaving,
     /// The executor's last report. None of its tasks is left.
@@ -283,6 +291,8 @@ pub enum Outcome {
     Interrupted(String),
     /// Its turn did not come in time, and nothing of it has run.
     Returned,
+    /// The executor lacks something that it needs to start, for the reason given. Another may have it.
+    Unstarted(String),
 }
 
 /// 141 is how a shell reports SIGPIPE.

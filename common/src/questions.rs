@@ -34,6 +34,26 @@ pub enum Answer {
     Manifest,
 }
 
+impl Answer {
+    /// About how much memory its list of items or files takes.
+    pub fn list_bytes(&self) -> usize {
+        let name = |file: &InputFile| match &file.origin {
+            Origin::Path { path, .. } | Origin::Artifact(path) => path.len(),
+            Origin::Fetched(Source::Uri(name, _) | Source::Upload(name, _)) | Origin::Object(name, _) => {
+                name.len()
+            }
+        };
+        match self {
+            Answer::Items(items) => items.iter().map(|item| size_of::<String>() + item.len()).sum(),
+            Answer::Input(input) => {
+                let files = input.files.iter().map(|file| size_of::<InputFile>() + name(file));
+                files.sum::<usize>() + input.header.len() + 16 * input.starts.len()
+            }
+            Answer::Artifacts(_) | Answer::Output(_) | Answer::Manifest => 0,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Input {
     pub files: Vec<InputFile>,

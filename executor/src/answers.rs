@@ -8,7 +8,7 @@ use std::sync::Arc;
 use gangway_common::job_file::check_items;
 use gangway_common::plan::{Artifact, Each, Plan, STDIN, Source, is_object_uri, is_uri};
 use gangway_common::questions::{Answer, Origin, Question};
-use gangway_common::{Digest, JobId, StageId};
+use gangway_common::{Digest, JobId, StageId, limits};
 
 use crate::artifacts::{Cache, Cached, PrivateFolder};
 use crate::input::{self, Folders, Found};
@@ -51,15 +51,19 @@ impl Inquiry<'_> {
                     let Files { found, _kept } = files;
                     input::survey(found, plan[id].format(), plan[id].tasks)
                 };
-                blocking(survey).await.map(|input| Answer::Input(Arc::new(input)))
+                let answer = Answer::Input(Arc::new(blocking(survey).await?));
+                if answer.list_bytes() > limits::INPUT_LIST_BYTES {
+                    let most = limits::INPUT_LIST_BYTES >> 20;
+                    return Err(format!("the names of the files of `input` may total at most {most} MiB"));
+                }
+                Ok(answer)
             }
             (Question::Output | Question::Manifest, None) => Err("it has no `output`".into()),
             (Question::Output | Question::Manifest, Some(destination)) => {
                 let (folder, claim) = (destination.folder.clone(), self.program.claim(id));
                 let act = move || match question {
-                    Question::Output => {
-                        output::make_ready(&destination, || files_read(&plan, id)).map(Answer::Output)
-                    }
+                    Question::Output => output::make_ready(&destination, || files_read(plan.uncounted(), id))
+                        .map(Answer::Output),
                     _ => output::write_manifest(job, &plan[id], &destination, &claim)
                         .map(|()| Answer::Manifest),
                 };
@@ -107,7 +111,7 @@ impl Inquiry<'_> {
     async fn files(&self, patterns: &[String]) -> Result<Files, String> {
         let ((folders, tree), mut found, mut kept) = (self.folders().await?, Vec::new(), Vec::new());
         for pattern in patterns.iter().cloned() {
-            let source = match self.program.plan.stdin {
+            let source = match self.program.plan.uncounted().stdin {
                 Some(digest) if pattern == STDIN => Source::Upload("stdin".into(), digest),
                 _ if is_uri(&pattern) && !is_object_uri(&pattern) => Source::Uri(pattern, None),
                 _ => {

@@ -22,6 +22,9 @@ use crate::shares::{Steering, unless_stopped};
 use crate::task::{Member, Program, Provisions, Ranks, Task, provide};
 use crate::worker::Worker;
 
+/// An executor that takes longer than this to get a gang ready says so, or it would pass for frozen.
+const PROMPTLY: Duration = Duration::from_millis(200);
+
 pub struct Job {
     program: Arc<Program>,
     inputs: FxHashMap<StageId, Arc<Laid>>,
@@ -35,6 +38,10 @@ impl Job {
     pub fn new(plan: Arc<Plan>, finished: CancellationToken) -> Job {
         let (inputs, digests, outputs) = Default::default();
         Job { program: Arc::new(Program::new(plan)), inputs, digests, outputs, finished }
+    }
+
+    pub fn set_counts(&self, counts: Vec<(StageId, u32)>) {
+        counts.into_iter().for_each(|(stage, tasks)| self.program.plan.set_count(stage, tasks));
     }
 
     pub fn learn(&mut self, stage: StageId, answer: Answer) {
@@ -126,14 +133,16 @@ impl Job {
         let (plan, here, GangLayout { job, attempt, number, .. }) =
             (&self.program.plan, worker.exchange.id(), &*layout);
         let (attempt, mut ranks, mut listeners) = (*attempt, FxHashMap::default(), Vec::new());
+        let mut no_port = None;
         for (stage, executors) in
             layout.stages.iter().filter(|(stage, all)| plan[*stage].gang && all.contains(&here))
         {
             ranks.insert(*stage, Arc::new(Ranks::new(attempt, *stage, executors, &worker.exchange)));
             if executors[0] == here {
-                // With no port the gang is not accepted, and the scheduler tries elsewhere.
-                let Ok(listener) = TcpListener::bind("0.0.0.0:0") else { return };
-                listeners.push((*stage, listener));
+                match TcpListener::bind("0.0.0.0:0") {
+                    Ok(listener) => listeners.push((*stage, listener)),
+                    Err(error) => no_port = Some(format!("its executor has no port for it: {error}")),
+                }
             }
         }
         let ports = listeners
@@ -157,26 +166,26 @@ impl Job {
             Task { member: Some(member), item: items.remove(&id.task), ..self.task(worker, id, *number) }
         };
         let (mut tasks, worker): (Vec<_>, _) = (ids.into_iter().map(member).collect(), worker.clone());
-        if tasks.iter().any(|task| !task.artifacts.is_empty()) {
-            worker.outbox.push(Report::Fetching { attempt });
-        }
         worker.clone().spawn(async move {
-            unless_stopped(&mut steering, provide(&mut tasks)).await;
-            let keepers = futures::future::join_all(tasks.iter().map(|_| worker.keepers.take())).await;
-            let doomed = tasks.iter().any(|task| task.provisions.failure.is_some());
-            match keepers.iter().find_map(|keeper| keeper.as_ref().err()) {
-                // The scheduler waits without a limit for an executor that has begun to fetch.
-                Some(error) if tasks.iter().all(|task| task.stage().artifacts.is_empty()) => {
-                    tracing::error!(%error, "cannot accept a gang")
+            let keepers = {
+                let mut ready = pin!(async {
+                    unless_stopped(&mut steering, provide(&mut tasks)).await;
+                    futures::future::join_all(tasks.iter().map(|_| worker.keepers.take())).await
+                });
+                match tokio::time::timeout(PROMPTLY, &mut ready).await {
+                    Ok(keepers) => keepers,
+                    Err(_) => {
+                        worker.outbox.push(Report::Fetching { attempt });
+                        ready.await
+                    }
                 }
-                error => {
-                    _ = worker.outbox.push(Report::Accepted {
-                        attempt,
-                        ports,
-                        doomed: doomed || error.is_some(),
-                    })
-                }
+            };
+            if let Some((task, cause)) = tasks.first_mut().zip(no_port) {
+                task.provisions.failure.get_or_insert(cause);
             }
+            let doomed = tasks.iter().any(|task| task.provisions.failure.is_some())
+                || keepers.iter().any(Result::is_err);
+            worker.outbox.push(Report::Accepted { attempt, ports, doomed });
             for (task, keeper) in tasks.into_iter().zip(keepers) {
                 let (run, reporter) = (task.run(keeper, steering.clone()), worker.clone());
                 worker.spawn(run.map(move |_| reporter.outbox.flush()));

@@ -5,8 +5,10 @@ mod answers;
 mod artifacts;
 mod capacity;
 mod compression;
+mod counted_plan;
 mod exchange;
 mod gpus;
+mod health;
 mod input;
 mod job;
 pub mod keeper;
@@ -36,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use capacity::{machine_memory, machine_vcores};
+pub use health::HealthCheck;
 pub use nvidia::machine_gpus;
 
 use self::session::{Ended, Life};
@@ -65,6 +68,7 @@ pub struct Config {
     pub kill_grace: Duration,
     /// How long running tasks get to finish when the executor is asked to leave.
     pub drain_grace: Duration,
+    pub health_check: Option<HealthCheck>,
     /// It leaves by itself after this long.
     pub leave_after: Option<Duration>,
     /// A pool has launched it. It then exits once it is not wanted, and leaves nothing in its work folder.

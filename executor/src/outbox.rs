@@ -81,7 +81,10 @@ impl Outbox {
                 let (first, mut reports, mut bytes) =
                     (queue.committed + queue.sent as u64 + 1, Vec::new(), 0);
                 while let Some(entry) = queue.entries.get(queue.sent).filter(|_| bytes < FRAME_BYTES) {
-                    bytes += entry.room.as_ref().map_or(OVERHEAD_BYTES, OwnedSemaphorePermit::num_permits);
+                    bytes += match &entry.report {
+                        Report::Answered { answer: Ok(answer), .. } => answer.list_bytes() + OVERHEAD_BYTES,
+                        _ => entry.room.as_ref().map_or(OVERHEAD_BYTES, OwnedSemaphorePermit::num_permits),
+                    };
                     reports.push(entry.report.clone());
                     queue.sent += 1;
                 }

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use futures::StreamExt;
 use gangway_common::ExecutorId;
 use gangway_common::protocol::{Hello, Registration};
 use gangway_proto::access::Access;
 use gangway_proto::executor::Frame;
 use gangway_proto::executor::control_client::ControlClient;
+use gangway_proto::frames::{self, Joiner};
 use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
 use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
 use parking_lot::Mutex;
@@ -97,12 +99,14 @@ impl Life {
             () = leave::when_asked(&worker, &controls, grace) => Ok(Ended::Left),
             never = worker.report_memory() => match never {},
             never = worker.clear_shelf() => match never {},
+            never = worker.health.keep_checking(&worker.outbox) => match never {},
         };
         worker.kill_all().await;
         ended
     }
 
     async fn stay_connected(&mut self) -> anyhow::Result<Ended> {
+        self.worker.health.check(&self.worker.outbox).await;
         let (mut retry, mut last_cause, mut alone_since) = (FIRST_RETRY, String::new(), Instant::now());
         loop {
             let broken = match tokio::time::timeout(WELCOME_TIMEOUT, self.connect()).await {
@@ -149,17 +153,16 @@ impl Life {
             .map_err(|cause| Break::Fatal(anyhow!(cause)))?;
         self.worker.cache.downloader.use_scheduler(channel.clone());
         let (hello, said_at) = (self.hello(&access).await?, lease::now());
+        let hello =
+            frames::split(Up::Hello { hello: Box::new(hello), public_key: self.key.der_bytes().to_vec() });
         let (up, frames) = mpsc::channel(2);
-        _ = up.try_send(Frame::of(&Up::Hello {
-            hello: Box::new(hello),
-            public_key: self.key.der_bytes().to_vec(),
-        }));
-        let mut request = Request::new(ReceiverStream::new(frames));
+        let mut request = Request::new(hello.chain(ReceiverStream::new(frames)));
         request.metadata_mut().insert(VERSION_KEY, MetadataValue::from_static(VERSION));
         let response =
             ControlClient::new(channel).max_decoding_message_size(MESSAGE_BYTES).session(request).await;
         let mut down = response.map_err(|status| self.refusal(&access, &status))?.into_inner();
-        let mut messages = next_frame(&mut down).await?.into_iter();
+        let mut messages =
+            next_messages(&mut down, &mut Joiner::default(), WELCOME_TIMEOUT).await?.into_iter();
         let Some(Down::Welcome { id, reports, certificate, timeout }) = messages.next() else {
             return Err(Break::Passing("it did not start with a welcome".into()));
         };
@@ -234,25 +237,32 @@ impl Life {
         let heartbeat = (timeout / 6).clamp(Duration::from_millis(10), LONGEST_HEARTBEAT);
         let mut heartbeats = tokio::time::interval(heartbeat);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let beat = async {
+            loop {
+                heartbeats.tick().await;
+                _ = up.send(Frame::of(&Up::Heartbeat(lease::now()))).await;
+            }
+        };
         let speak = async {
-            while let Ok(room) = up.reserve().await {
-                let message = tokio::select! {
-                    biased;
-                    _ = heartbeats.tick() => Up::Heartbeat(lease::now()),
-                    (first, reports) = self.worker.outbox.unsent() => Up::Reports { first, reports },
-                };
-                room.send(Frame::of(&message));
+            // Reports gather for as long as there is no room.
+            while up.reserve().await.is_ok() {
+                let (first, reports) = self.worker.outbox.unsent().await;
+                let mut frames = frames::split(Up::Reports { first, reports });
+                while let Some(frame) = frames.next().await {
+                    _ = up.send(frame).await;
+                }
             }
             std::future::pending::<Infallible>().await
         };
         let listen = async {
+            let mut joiner = Joiner::default();
             loop {
-                let frame = tokio::time::timeout(heartbeat * 5, next_frame(&mut down)).await;
-                let messages = frame.map_err(|_| Break::Passing("it has fallen silent".into()))??;
+                let messages = next_messages(&mut down, &mut joiner, heartbeat * 5).await?;
                 messages.into_iter().try_for_each(|message| self.obey(message, timeout))?;
             }
         };
         tokio::select! {
+            never = beat => never,
             never = speak => match never {},
             Err::<Infallible, _>(broken) = listen => broken,
         }
@@ -282,10 +292,19 @@ impl Life {
     }
 }
 
-async fn next_frame(down: &mut Streaming<Frame>) -> Result<Vec<Down>, Break> {
-    let frame = down.message().await.and_then(|frame| frame.map(|frame| frame.read()).transpose());
-    frame
-        .map_err(|status| transport::describe(&status))
-        .and_then(|frame| frame.ok_or("it closed the session".into()))
-        .map_err(Break::Passing)
+/// `patience` is for each frame.
+async fn next_messages(
+    down: &mut Streaming<Frame>,
+    joiner: &mut Joiner,
+    patience: Duration,
+) -> Result<Vec<Down>, Break> {
+    let broken = |status| Break::Passing(transport::describe(&status));
+    loop {
+        let frame = tokio::time::timeout(patience, down.message()).await;
+        let frame = frame.map_err(|_| Break::Passing("it has fallen silent".into()))?.map_err(broken)?;
+        let frame = frame.ok_or_else(|| Break::Passing("it closed the session".into()))?;
+        if let Some((messages, _)) = joiner.take(frame).await.map_err(broken)? {
+            return Ok(messages);
+        }
+    }
 }

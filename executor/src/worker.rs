@@ -18,6 +18,7 @@ use crate::Config;
 use crate::artifacts::Cache;
 use crate::exchange::Exchange;
 use crate::gpus::Gpus;
+use crate::health::Health;
 use crate::job::Job;
 use crate::keeper::{self, Pool};
 use crate::outbox::Outbox;
@@ -39,6 +40,7 @@ pub struct Worker {
     pub cache: Cache,
     pub gpus: Arc<Gpus>,
     pub outbox: Outbox,
+    pub health: Health,
     pub exchange: Arc<Exchange>,
     pub keepers: Pool,
     pub shares: Shares,
@@ -56,6 +58,7 @@ impl Worker {
             name: config.name.clone(),
             kill_grace: config.kill_grace,
             outbox: Outbox::new(),
+            health: Health::new(config.health_check.clone(), config.name.clone()),
             keepers: Pool::new(work_dir.lock.try_clone()?, config.capacity.vcores as usize + SPARE_KEEPERS),
             exchange: Arc::new(Exchange::new(work_dir.clone())),
             cache: Cache::new(work_dir.clone()),
@@ -77,7 +80,14 @@ impl Worker {
         attempts.retain(|attempt| !has_ended.contains(&attempt.id));
         attempts.extend(ended);
         let jobs = self.jobs.lock().keys().copied().chain(self.exchange.shelved()).collect();
-        Hello { registration, id, jobs, leaving: self.leaving.is_cancelled(), attempts }
+        Hello {
+            registration,
+            id,
+            jobs,
+            leaving: self.leaving.is_cancelled(),
+            unhealthy: self.health.unhealthy(),
+            attempts,
+        }
     }
 
     pub fn obey(self: &Arc<Self>, order: Order) {
@@ -89,6 +99,7 @@ impl Worker {
                 jobs.insert(job, Job::new(plan, finished));
                 self.exchange.unshelve(job);
             }
+            Order::Counts { job, counts } => _ = jobs.get(&job).map(|job| job.set_counts(counts)),
             Order::Peer { id, address } => self.exchange.peers.add(id, address),
             Order::PeerGone(id) => self.exchange.peers.remove(id),
             Order::Ask { job, stage, question } => {

@@ -22,6 +22,13 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
+    pub fn started(&self) -> Time {
+        match &self.kind {
+            Kind::Task(running) => running.launch.started,
+            Kind::Gang(gang) => gang.started,
+        }
+    }
+
     pub fn executors(&self) -> Vec<ExecutorId> {
         match &self.kind {
             Kind::Task(running) => vec![running.launch.executor],
@@ -53,6 +60,10 @@ impl Cluster {
     }
 
     pub(crate) fn track_task(&mut self, id: JobId, task: TaskId, launch: Launched, grant: GrantId) {
+        let (stage, executor) = (task.stage, launch.executor);
+        if let Some(below) = self.jobs[&id][stage].entrusted.needs_record(executor, task.index) {
+            self.record_first(id, Record::Entrusted { stage, executor, below });
+        }
         let job = self.job_mut(id);
         job[task.stage].set_running(task.index, Some(launch.attempt));
         job.attempts.insert(launch.attempt);
@@ -117,9 +128,12 @@ impl Cluster {
         if !self.is_running_on(executor, id) {
             return;
         }
-        if let Outcome::InputLost { stage, holder, .. } = outcome {
-            self.input_lost(id, stage, holder);
-        }
+        let is_same_event = match &outcome {
+            Outcome::InputLost { stage, holder, cause } => {
+                self.input_lost(id, executor, *stage, *holder, cause)
+            }
+            _ => false,
+        };
         if let Some(usage) = usage {
             self.record(id.job, Record::Used { task: id.task, usage });
         }
@@ -127,7 +141,14 @@ impl Cluster {
         // A gang can be stopping because a member has noticed the shutdown first.
         let may_be_shutdown = !attempt.stopping || matches!(attempt.kind, Kind::Gang(_));
         let evicted = attempt.evicted.as_ref().filter(|(from, _)| *from == executor);
+        let unhealthy = self.executors[&executor].standing.unhealthy();
         let cause = match (outcome, evicted) {
+            (Outcome::InputLost { cause, .. }, _) if is_same_event => Cause::LostAgain(cause),
+            (Outcome::Failed(failure), _) if unhealthy.is_some() => Cause::Lost(format!(
+                "it {failure}, and executor {} then failed its health check: {}",
+                self.executor_name(executor),
+                unhealthy.unwrap_or_default()
+            )),
             (Outcome::Stopped, Some((_, cause))) => Cause::Lost(cause.clone()),
             (Outcome::Stopped, _) if may_be_shutdown && self.executors[&executor].leaving => {
                 Cause::Lost(format!("executor {} shut down", self.executor_name(executor)))
@@ -183,6 +204,10 @@ impl Cluster {
             let before = progress.task(task.index);
             let verdict =
                 self.judge(job, task, launch, &end.cause, before.failures.into(), before.losses.into());
+            let verdict = self.weigh_failure(job, task, launch.executor, &end, verdict);
+            if matches!(verdict, Verdict::Succeeded { .. }) {
+                self.weigh_success(job, task, std::iter::once(launch.executor));
+            }
             self.pass_verdict(job, task, launch, verdict, end.ran, end.at);
         }
         self.job_mut(job)[task.stage].set_running(task.index, None);
@@ -211,14 +236,19 @@ impl Cluster {
             Cause::Reported(Outcome::Failed(failure)) => {
                 return failed(failure.clone(), failures >= stage.retries);
             }
+            Cause::Reported(Outcome::Unstarted(cause)) => {
+                return failed(Failure::Other(cause.clone()), failures >= stage.retries);
+            }
             _ if !job.is_active() => return Verdict::Stopped,
             // Why it was evicted is forgotten in a restart.
             Cause::Reported(Outcome::Stopped) if once.is_some() && !stage.restartable => "it was stopped",
             Cause::Reported(Outcome::Stopped | Outcome::Returned) | Cause::NeverStarted => {
                 return Verdict::Stopped;
             }
+            Cause::LostAgain(_) if once.is_none() => return Verdict::Stopped,
             Cause::Reported(Outcome::InputLost { cause, .. } | Outcome::Interrupted(cause))
-            | Cause::Lost(cause) => cause,
+            | Cause::Lost(cause)
+            | Cause::LostAgain(cause) => cause,
         };
         if let Some(once) = once {
             failed(
@@ -260,12 +290,8 @@ impl Cluster {
         if is_trailed {
             self.review_downstream(id, task.stage);
         }
-        match self.jobs[&id].plan.on_failure {
-            OnFailure::Stop if failed => {
-                self.stop_job(id, Ending::Failed(self.jobs[&id].describe_failure(task)))
-            }
-            OnFailure::Continue if failed => self.review_job(id),
-            _ => {}
+        if failed && self.jobs[&id].plan.on_failure == OnFailure::Stop {
+            self.stop_job(id, Ending::Failed(self.jobs[&id].describe_failure(task)));
         }
     }
 

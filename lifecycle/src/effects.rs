@@ -45,6 +45,9 @@ impl Cluster {
     /// The only way in which the lasting state of a job changes.
     pub(crate) fn record(&mut self, job: JobId, record: Record) {
         self.job_mut(job).apply(&record);
+        std::mem::take(&mut self.job_mut(job).newly_skipped)
+            .into_iter()
+            .for_each(|stage| self.review(job, stage));
         self.effects.changes.push(Change::Job(job, record));
         self.touch(job);
     }

@@ -88,9 +88,8 @@ impl Cluster {
 
     pub(crate) fn finish_if_done(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        // Later stages are the likelier to have work left.
-        let settled = || job.plan.stage_ids().rev().all(|stage| job.is_complete(stage));
-        if job.finished_at.is_some() || !job.attempts.is_empty() || job.ending.is_none() && !settled() {
+        let may_be_running = !job.attempts.is_empty() || self.recovery.doubts_job(id);
+        if job.finished_at.is_some() || may_be_running || job.ending.is_none() && !job.are_all_complete() {
             return;
         }
         if job.ending.is_none()
@@ -102,13 +101,14 @@ impl Cluster {
         self.finished.insert((self.now, id));
         for stage in self.jobs[&id].plan.stage_ids() {
             let progress = &mut self.job_mut(id)[stage];
-            (progress.asking, progress.locations.1) = (None, None);
+            progress.locations.1 = None;
             if std::mem::take(&mut progress.queued) {
                 self.admission.withdraw(work(id, stage));
             }
         }
         self.release_rules(id);
         self.handovers.forget_job(id);
+        self.questions.forget_job(id);
         for executor in std::mem::take(&mut self.job_mut(id).executors) {
             if let Some(executor) = self.executors.get_mut(&executor) {
                 executor.sent.remove(&id);

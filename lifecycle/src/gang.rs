@@ -206,7 +206,10 @@ impl Cluster {
         ends.retain(|&(task, _)| !stale(task));
         // Members often fail because a peer's machine has died, and before that is known here.
         let lost = ends.iter().position(|(_, end)| matches!(end.cause, Cause::Lost(_)));
-        let culprit = lost.or(ends.iter().position(|(_, end)| !succeeded(end)));
+        // The others are stopped for a member that cannot start, and can be reported before it.
+        let unstarted =
+            ends.iter().position(|(_, end)| matches!(end.cause, Cause::Reported(Outcome::Unstarted(_))));
+        let culprit = lost.or(unstarted).or(ends.iter().position(|(_, end)| !succeeded(end)));
         let history = || gang.layout.stages.iter().flat_map(|&(stage, _)| job[stage].tasks());
         let failures = history().map(|(_, task)| u32::from(task.failures)).sum();
         let losses = history().map(|(_, task)| u32::from(task.losses)).sum();
@@ -216,13 +219,24 @@ impl Cluster {
             }
             self.judge(id, *task, gang.launch_of(*task), &end.cause, failures, losses)
         };
-        let verdicts: Vec<_> = ends.iter().enumerate().map(verdict).collect();
+        let mut verdicts: Vec<_> = ends.iter().enumerate().map(verdict).collect();
+        let holders: BTreeSet<_> = gang.slots.iter().map(|slot| slot.executor).collect();
+        match culprit {
+            _ if abandoned => {}
+            Some(culprit) => {
+                let (task, end) = &ends[culprit];
+                let (executor, verdict) = (gang.launch_of(*task).executor, verdicts[culprit].clone());
+                verdicts[culprit] = self.weigh_failure(id, *task, executor, end, verdict);
+            }
+            None => {
+                self.weigh_success(id, TaskId { stage: gang.leader(), index: 0 }, holders.iter().copied())
+            }
+        }
         self.record_first(id, Record::GangEnded(attempt));
         for ((task, end), verdict) in ends.into_iter().zip(verdicts) {
             self.pass_verdict(id, task, gang.launch_of(task), verdict, end.ran, end.at);
         }
         // Members that ended early can have left their output on an executor that has gone since.
-        let holders: BTreeSet<_> = gang.slots.iter().map(|slot| slot.executor).collect();
         for holder in holders {
             if !self.executors.contains_key(&holder) {
                 self.lose_outputs(id, holder);

@@ -61,7 +61,7 @@ impl Cluster {
         }
     }
 
-    /// Fetching artifacts can take any time, so from here on only the executor's own timeout applies.
+    /// Getting ready can take any time, so from here on only the executor's own timeout applies.
     pub(crate) fn gang_fetching(&mut self, executor: ExecutorId, id: AttemptId) {
         if let Some(Attempt { kind: Kind::Gang(gang), .. }) = self.attempts.get_mut(&id)
             && let Phase::Preparing { silent, deadline, .. } = &mut gang.phase

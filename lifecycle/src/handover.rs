@@ -39,13 +39,6 @@ impl Handovers {
 }
 
 impl Job {
-    fn has_unfinished_readers(&self, stage: StageId) -> bool {
-        self.plan[stage]
-            .readers
-            .iter()
-            .any(|reader| self[reader.stage].succeeded < self.plan[reader.stage].tasks)
-    }
-
     fn stages_held_by(&self, executor: ExecutorId) -> impl Iterator<Item = StageId> {
         let stages = self.plan.stage_ids().filter(|&stage| self.materializes(stage));
         stages.filter(move |&stage| self.kept_outputs(stage).any(|(_, at)| at.executor == executor))
@@ -65,8 +58,7 @@ impl Cluster {
 
     pub(crate) fn holds_needed_output(&self, id: ExecutorId) -> bool {
         self.active_jobs_on(id).any(|job| {
-            job.has_unsettled_output_on(id)
-                || job.stages_held_by(id).any(|stage| job.has_unfinished_readers(stage))
+            job.has_unsettled_output_on(id) || job.stages_held_by(id).any(|stage| !job.is_read(stage))
         })
     }
 
@@ -133,7 +125,7 @@ impl Cluster {
         if self.handovers.copying.contains_key(&(from, id, stage)) {
             return;
         }
-        if !job.has_unfinished_readers(stage) {
+        if job.is_read(stage) {
             self.mark_gone(id, stage, |at| at.executor == from);
             return self.order(from, Order::Release { job: id, stage });
         }

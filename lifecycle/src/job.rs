@@ -1,14 +1,15 @@
 //! A job's state, and how each record changes it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Index, IndexMut, Range};
+use std::ops::{Index, IndexMut, Range, RangeInclusive};
 use std::sync::Arc;
 
-use gangway_common::plan::{Edge, OnFailure, Partition, Plan, regions};
+use gangway_common::plan::{Edge, OnFailure, Partition, Plan, Stage, regions};
 use gangway_common::protocol::GangLayout;
 use gangway_common::questions::Answer;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskId, Time};
 
+use crate::bookmark::Bookmark;
 use crate::format_1;
 use crate::progress::{Progress, TaskState};
 use crate::record::{End, Ending, Launched, Raise, Record, Verdict};
@@ -42,6 +43,20 @@ pub struct Job {
     pub(crate) attempts: BTreeSet<AttemptId>,
     /// The executors that keep something for this job.
     pub(crate) executors: BTreeSet<ExecutorId>,
+    /// Of all its stages, with one for each whose count is still open.
+    pub(crate) tasks: u64,
+    /// The stages with `each` whose items have been found, in that order.
+    pub(crate) counted: Vec<StageId>,
+    /// What its lists of items and of input files take.
+    pub(crate) answer_bytes: usize,
+    /// Stages in which records have skipped tasks, until they are looked at.
+    pub(crate) newly_skipped: Vec<StageId>,
+    next_incomplete: Bookmark,
+}
+
+/// For collections whose keys start with a job and a stage.
+pub(crate) fn stages_of(job: JobId) -> RangeInclusive<(JobId, StageId)> {
+    (job, StageId(0))..=(job, StageId(u32::MAX))
 }
 
 pub(crate) struct StartedGang {
@@ -59,8 +74,17 @@ impl Job {
             let members: Arc<[StageId]> = region.stages.into();
             members.iter().for_each(|member| stages[member.index()].gang = Some(members.clone()));
         }
+        for id in plan.stage_ids() {
+            let after_each: BTreeSet<_> = plan[id].after_each.iter().copied().collect();
+            for earlier in after_each.into_iter().filter(|&earlier| plan[id].trails(earlier)) {
+                stages[id.index()].links.trailed.push(earlier);
+                stages[earlier.index()].links.trailing.push(id);
+            }
+            plan[id].follows.inspect(|first| stages[first.index()].links.followers.push(id));
+        }
         let mut job = Job {
             id,
+            tasks: plan.stages.iter().map(|stage| u64::from(stage.tasks)).sum(),
             plan,
             key,
             queued_at,
@@ -74,6 +98,10 @@ impl Job {
             gangs: BTreeMap::new(),
             attempts: BTreeSet::new(),
             executors: BTreeSet::new(),
+            counted: Vec::new(),
+            answer_bytes: 0,
+            newly_skipped: Vec::new(),
+            next_incomplete: Bookmark::default(),
         };
         job.plan.stage_ids().for_each(|stage| job.count_tasks(stage));
         job
@@ -83,6 +111,19 @@ impl Job {
     pub(crate) fn count_tasks(&mut self, stage: StageId) {
         let (tasks, held) = (self.plan[stage].tasks, self.trailed(stage).next().is_some());
         self[stage].set_count(tasks, held);
+    }
+
+    /// Gives the plan's stages that have the items of `first` this many tasks.
+    pub(crate) fn set_count(&mut self, first: StageId, tasks: u32) {
+        let plan = Arc::make_mut(&mut self.plan);
+        for follower in &self.stages[first.index()].links.followers {
+            let before = std::mem::replace(&mut plan.stages[follower.index()].tasks, tasks);
+            self.tasks = self.tasks + u64::from(tasks) - u64::from(before);
+        }
+    }
+
+    pub(crate) fn are_all_complete(&self) -> bool {
+        self.next_incomplete.all(self.stages.len(), |stage| self.is_complete(StageId(stage as u32)))
     }
 
     pub fn state(&self) -> JobState {
@@ -127,22 +168,37 @@ impl Job {
 
     /// The stages of other regions that `stage` waits for as a whole.
     pub(crate) fn prerequisites(&self, stage: StageId) -> impl Iterator<Item = StageId> {
-        self.plan[stage]
-            .upstream()
-            .filter(move |&earlier| !self.same_region(earlier, stage) && !self.trails(stage, earlier))
+        self.plan[stage].upstream().filter(move |&earlier| self.is_prerequisite(earlier, stage))
+    }
+
+    fn is_prerequisite(&self, earlier: StageId, later: StageId) -> bool {
+        !self.same_region(earlier, later) && !self.trails(later, earlier)
+    }
+
+    pub(crate) fn has_prerequisites(&self, id: StageId) -> bool {
+        let Stage { from, after, after_each, .. } = &self.plan[id];
+        let upstream = |position: usize| match position.checked_sub(from.len()) {
+            None => from[position].writer,
+            Some(position) => {
+                after.get(position).copied().unwrap_or_else(|| after_each[position - after.len()])
+            }
+        };
+        self[id].links.next_upstream.all(from.len() + after.len() + after_each.len(), |position| {
+            !self.is_prerequisite(upstream(position), id) || self.is_complete(upstream(position))
+        })
     }
 
     /// Whether each task of `later` can start once its own task of `earlier` has succeeded.
     fn trails(&self, later: StageId, earlier: StageId) -> bool {
-        self.plan[later].trails(earlier) && !self[later].is_gang()
+        self[later].links.trailed.binary_search(&earlier).is_ok() && !self[later].is_gang()
     }
 
     pub(crate) fn trailed(&self, later: StageId) -> impl Iterator<Item = StageId> {
-        self.plan[later].after_each.iter().copied().filter(move |&earlier| self.trails(later, earlier))
+        self[later].links.trailed.iter().copied().filter(move |_| !self[later].is_gang())
     }
 
     pub(crate) fn trailing(&self, earlier: StageId) -> impl Iterator<Item = StageId> {
-        self[earlier].downstream.iter().copied().filter(move |&later| self.trails(later, earlier))
+        self[earlier].links.trailing.iter().copied().filter(|&later| !self[later].is_gang())
     }
 
     /// Holds back, or lets go, the tasks that wait for this one alone.
@@ -230,7 +286,11 @@ impl Job {
                     self[member].fell_back = true;
                 }
             }
-            Record::OutputGone { stage, ref tasks } => self[stage].gone.extend(tasks.iter().cloned()),
+            Record::OutputGone { stage, ref tasks } => self.note_gone(stage, tasks),
+            Record::Entrusted { stage, executor, below } => {
+                self[stage].entrusted.executors.insert(executor);
+                self[stage].entrusted.below = below;
+            }
             Record::Reset { task, attempts } => {
                 self.launched.remove(&task);
                 self[task.stage].reset(task.index, attempts);
@@ -239,8 +299,24 @@ impl Job {
             }
             Record::Delivered(end) => self.delivered = end,
             Record::Stopping(ref ending) => self.ending = Some(ending.clone()),
-            Record::Finished(at) => self.finished_at = Some(at),
+            Record::Finished(at) => {
+                (self.finished_at, self.newly_skipped) = (Some(at), Vec::new());
+                self.stages.iter_mut().for_each(|stage| stage.entrusted = Default::default());
+            }
             Record::Retried { raise, at } => self.revive(raise, at),
+        }
+    }
+
+    fn note_gone(&mut self, stage: StageId, tasks: &[Range<u32>]) {
+        self[stage].gone.extend(tasks.iter().cloned());
+        for &reader in &self.plan[stage].readers {
+            let (all, progress) = (self.plan[reader.stage].tasks, &mut self.stages[reader.stage.index()]);
+            match self.plan.edge(reader).partition {
+                // Its tasks are looked at when they come to wait again.
+                _ if progress.succeeded == all => {}
+                Partition::Forward => progress.unchecked.extend(tasks.iter().cloned()),
+                _ => progress.unchecked.insert(0..all),
+            }
         }
     }
 
@@ -248,12 +324,13 @@ impl Job {
         let mut tasks = vec![failed];
         let mut stages: Vec<StageId> = self[failed.stage].gang.as_deref().unwrap_or_default().to_vec();
         while let Some(task) = tasks.pop() {
-            for later in self[task.stage].downstream.clone() {
+            for later in self[task.stage].links.downstream.clone() {
                 let dependents = self.dependents(task, later);
                 if dependents.len() == self.plan[later].tasks as usize {
                     stages.push(later);
                 } else if self[later].task(dependents.start).state == TaskState::Pending {
                     self[later].set_state(dependents.start, TaskState::Skipped);
+                    self.newly_skipped.push(later);
                     tasks.push(TaskId { stage: later, index: dependents.start });
                 }
             }
@@ -266,7 +343,8 @@ impl Job {
         while let Some(stage) = stages.pop() {
             if !self[stage].is_settled() {
                 self[stage].blocked = true;
-                stages.extend(self.region(stage).iter().chain(&self[stage].downstream));
+                self.newly_skipped.push(stage);
+                stages.extend(self.region(stage).iter().chain(&self[stage].links.downstream));
             }
         }
     }

@@ -10,6 +10,7 @@ use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId}
 
 use crate::Cluster;
 use crate::attempt::Kind;
+use crate::membership::Sent;
 use crate::record::{Launched, Record};
 
 impl Cluster {
@@ -23,6 +24,7 @@ impl Cluster {
             Decision::FallBack(WorkId { job, part }) => {
                 let region = self.jobs[&job].region(StageId(part));
                 self.job_mut(job)[StageId(part)].queued = false;
+                self.forget_setbacks(job, StageId(part));
                 self.record_first(job, Record::FellBack(StageId(part)));
                 region.iter().for_each(|&stage| self.review(job, stage));
             }
@@ -31,33 +33,36 @@ impl Cluster {
 
     fn launch(&mut self, work: WorkId, executor: ExecutorId, grant: GrantId) {
         let (stage, within) = (StageId(work.part), self.settings.prefetch);
+        let Some(first) = self.pick_task(work.job, stage, executor) else {
+            return self.admission.release(grant);
+        };
         let plan = &self.jobs[&work.job].plan[stage];
         // Without `rerun`, a task that was lost while it only waited would fail the job.
-        let more =
-            if plan.rerun && plan.max_parallel.is_none() { self.admission.prefetch(work, within) } else { 0 };
+        let may_prefetch =
+            plan.rerun && plan.max_parallel.is_none() && self.blame.is_clean(work.job, stage, executor);
+        let more = if may_prefetch { self.admission.prefetch(work, within) } else { 0 };
         let job = &self.jobs[&work.job];
         if job[stage].started() == 0 {
             self.effects.stage_waits.extend(job.ready_at(stage).map(|ready| self.now - ready));
         }
         self.note_started(work.job);
         self.send_inputs(executor, work.job, stage);
+        let first = self.launch_task(work, first, executor, grant);
         let order = if more == 0 {
-            Order::Launch(self.next_launch(work, executor, grant))
+            Order::Launch(first)
         } else {
             self.prefetched.insert(grant, more);
             self.job_mut(work.job)[stage].prefetched += more;
-            Order::LaunchInTurn {
-                launches: (0..=more).map(|_| self.next_launch(work, executor, grant)).collect(),
-                within,
-            }
+            let next: Vec<_> = self.startable(&self.jobs[&work.job], stage).take(more as usize).collect();
+            let rest = next.into_iter().map(|index| self.launch_task(work, index, executor, grant));
+            Order::LaunchInTurn { launches: std::iter::once(first).chain(rest).collect(), within }
         };
         self.order(executor, order);
     }
 
-    fn next_launch(&mut self, work: WorkId, executor: ExecutorId, grant: GrantId) -> Launch {
+    fn launch_task(&mut self, work: WorkId, index: u32, executor: ExecutorId, grant: GrantId) -> Launch {
         let (id, stage, attempt) = (work.job, StageId(work.part), AttemptId(self.next_id()));
         let job = &self.jobs[&id];
-        let index = job[stage].waiting.first().expect("admission starts only tasks that wait").start;
         let task = TaskId { stage, index };
         let launch =
             Launched { attempt, number: job[stage].task(index).attempts + 1, executor, started: self.now };
@@ -127,12 +132,23 @@ impl Cluster {
         (progress.locations.0, locations)
     }
 
+    /// Sends the job's plan, or the counts of tasks that have been found since it was sent.
     pub(crate) fn introduce_job(&mut self, executor: ExecutorId, id: JobId) {
-        if let Entry::Vacant(sent) = self.executor_mut(executor).sent.entry(id) {
-            sent.insert(Default::default());
-            self.note_job_on(executor, id);
-            let plan = self.jobs[&id].plan.clone();
-            self.order(executor, Order::Job { job: id, plan });
+        let counted = self.jobs[&id].counted.len();
+        let known = match self.executor_mut(executor).sent.entry(id) {
+            Entry::Occupied(sent) => std::mem::replace(&mut sent.into_mut().counted, counted),
+            Entry::Vacant(sent) => {
+                sent.insert(Sent { counted, ..Sent::default() });
+                self.note_job_on(executor, id);
+                let plan = self.jobs[&id].plan.clone();
+                return self.order(executor, Order::Job { job: id, plan });
+            }
+        };
+        if known < counted {
+            let job = &self.jobs[&id];
+            let stages = job.counted[known..].iter().flat_map(|&first| &job[first].links.followers);
+            let counts = stages.map(|&stage| (stage, job.plan[stage].tasks)).collect();
+            self.order(executor, Order::Counts { job: id, counts });
         }
     }
 

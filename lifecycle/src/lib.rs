@@ -5,12 +5,14 @@
 
 mod asking;
 mod attempt;
+mod blame;
+mod bookmark;
+mod departed;
 mod effects;
 mod finish;
 pub mod format_1;
 mod gang;
 mod gang_start;
-
 mod handover;
 mod invariants;
 mod job;
@@ -19,9 +21,11 @@ mod lineage;
 mod membership;
 mod pools;
 mod progress;
+mod questions;
 mod queueing;
 mod reconnect;
 mod record;
+mod recovery;
 mod requests;
 mod restore;
 mod running;
@@ -38,6 +42,8 @@ use gangway_common::protocol::{Output, Report};
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, Time};
 use rustc_hash::FxHashMap;
 
+pub use blame::Fault;
+pub use departed::Departure;
 pub use effects::{Change, Effects};
 pub use finish::RetryError;
 pub use job::{Job, JobState};
@@ -51,8 +57,12 @@ pub use submit::SubmitError;
 pub use why::{Prospects, Reason, Waiting};
 
 use self::attempt::Attempt;
+use self::blame::Blame;
+use self::departed::Departed;
 use self::handover::Handovers;
-use self::membership::Executor;
+use self::membership::{Executor, Parting};
+use self::questions::Questions;
+use self::recovery::Recovery;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -99,8 +109,9 @@ pub struct Cluster {
     by_name: BTreeMap<String, ExecutorId>,
     /// When to next check whether each executor has been silent for too long.
     silence_checks: BTreeSet<(Time, ExecutorId)>,
-    /// Executors from before a restart that have not been heard from. Nothing starts while there is one.
-    awaited: BTreeSet<ExecutorId>,
+    departed: Departed,
+    recovery: Recovery,
+    blame: Blame,
     attempts: FxHashMap<AttemptId, Attempt>,
     by_grant: FxHashMap<GrantId, AttemptId>,
     /// How many more attempts than one share a grant, taking turns.
@@ -110,9 +121,7 @@ pub struct Cluster {
     lingering: VecDeque<(Time, AttemptId)>,
     /// Regions, by any of their stages, whose place in the queues may be out of date.
     dirty: BTreeSet<(JobId, StageId)>,
-    /// Stages with a question to be asked, and those for which there was no executor to ask.
-    unasked: BTreeSet<(JobId, StageId)>,
-    unanswerable: BTreeSet<(JobId, StageId)>,
+    questions: Questions,
     /// When some attempt on an executor may have borne a `NoExecute` taint for long enough.
     eviction_checks: BTreeSet<(Time, ExecutorId)>,
     handovers: Handovers,
@@ -144,15 +153,16 @@ impl Cluster {
             executors: FxHashMap::default(),
             by_name: BTreeMap::new(),
             silence_checks: BTreeSet::new(),
-            awaited: BTreeSet::new(),
+            departed: Departed::default(),
+            recovery: Recovery::default(),
+            blame: Blame::default(),
             attempts: FxHashMap::default(),
             by_grant: FxHashMap::default(),
             prefetched: FxHashMap::default(),
             accept_deadlines: BTreeSet::new(),
             lingering: VecDeque::new(),
             dirty: BTreeSet::new(),
-            unasked: BTreeSet::new(),
-            unanswerable: BTreeSet::new(),
+            questions: Questions::default(),
             eviction_checks: BTreeSet::new(),
             handovers: Handovers::default(),
             pools: Vec::new(),
@@ -190,8 +200,9 @@ impl Cluster {
                 self.task_reported(executor, id, outcome, ran, usage)
             }
             Report::Memory(tasks) => self.observe_memory(executor, tasks),
+            Report::Health(result) => self.set_unhealthy(executor, result.err()),
             Report::Leaving => self.executor_leaving(executor),
-            Report::Left => self.lose_executor(executor, Some("left")),
+            Report::Left => self.lose_executor(executor, Parting::Left),
         }
         None
     }
@@ -203,13 +214,14 @@ impl Cluster {
         self.evict_for_taints();
         self.free_lingering_slots();
         self.remove_expired_jobs();
-        if !self.awaited.is_empty() {
-            return;
-        }
+        self.let_blame_lapse();
         let mut decisions = Vec::new();
         loop {
             while let Some((job, stage)) = self.dirty.pop_first() {
                 self.review_region(job, stage);
+            }
+            if self.recovery.gathers_until(self.now).is_some() {
+                return;
             }
             self.ask_questions();
             self.admission.revive_offers(self.now, &mut decisions);
@@ -226,12 +238,11 @@ impl Cluster {
 
     /// When [`Self::revive_offers`] must next be called if nothing else happens.
     pub fn next_deadline(&self) -> Option<Time> {
+        let offers = [self.admission.next_deadline(), self.handovers.deadline(), Some(self.review_pools_at)];
         let deadlines = [
-            [self.admission.next_deadline(), self.handovers.deadline(), Some(self.review_pools_at)]
-                .into_iter()
-                .flatten()
-                .min()
-                .filter(|_| self.awaited.is_empty()),
+            self.recovery.gathers_until(self.now).or_else(|| offers.into_iter().flatten().min()),
+            self.blame.deadline(),
+            self.departed.next_expiry(),
             self.silence_checks.first().map(|&(at, _)| at),
             self.accept_deadlines.first().map(|&(at, _)| at),
             self.lingering.front().map(|&(at, _)| at),

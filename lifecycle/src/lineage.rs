@@ -1,8 +1,9 @@
 //! Materialized output: when it may go, and making it again when it has gone too soon.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use gangway_common::plan::Edge;
+use gangway_common::plan::Partition;
 use gangway_common::protocol::{Location, Order};
 use gangway_common::{ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 use rangemap::RangeSet;
@@ -25,16 +26,9 @@ impl Cluster {
     pub(crate) fn release_inputs_of(&mut self, id: JobId, settled: StageId) {
         let job = &self.jobs[&id];
         let writers = |stage: StageId| job.plan[stage].from.iter().map(|edge| edge.writer);
-        let readers = |stage: StageId| job.plan[stage].readers.iter().map(|reader| reader.stage);
-        // Not what failed or was skipped: a retry will need its input.
-        let done = |stage: StageId| job[stage].succeeded == job.plan[stage].tasks;
-        let unneeded = |&stage: &StageId| {
-            done(stage)
-                && readers(stage).all(|reader| done(reader) && readers(reader).all(done))
-                && job.materializes(stage)
-        };
-        let candidates = writers(settled).flat_map(|writer| writers(writer).chain([writer]));
-        for stage in candidates.filter(unneeded).collect::<BTreeSet<_>>() {
+        let read = writers(settled).filter(|&writer| job.is_read(writer));
+        let candidates = read.flat_map(|writer| writers(writer).chain([writer]));
+        for stage in candidates.filter(|&stage| job.is_spent(stage)).collect::<BTreeSet<_>>() {
             if self.mark_gone(id, stage, |_| true) {
                 for executor in self.jobs[&id].executors.clone() {
                     self.order(executor, Order::Release { job: id, stage });
@@ -52,11 +46,39 @@ impl Cluster {
     }
 
     /// A reader could not fetch from `holder`, so nothing that `stage` left there is relied on again.
-    pub(crate) fn input_lost(&mut self, reader: TaskAttempt, stage: StageId, holder: ExecutorId) {
-        if self.jobs[&reader.job].plan[reader.task.stage].from.iter().any(|edge| edge.writer == stage) {
-            // What was made after the reader started is not what it asked for.
-            self.mark_gone(reader.job, stage, |at| at.executor == holder && at.attempt < reader.attempt);
+    ///
+    /// Returns whether all of that is older than the reader's last loss. Executors often go together, and
+    /// a reader finds that out one holder at a time.
+    pub(crate) fn input_lost(
+        &mut self,
+        reader: TaskAttempt,
+        executor: ExecutorId,
+        stage: StageId,
+        holder: ExecutorId,
+        cause: &str,
+    ) -> bool {
+        let TaskAttempt { job: id, task, .. } = reader;
+        let job = &self.jobs[&id];
+        if !job.plan[task.stage].from.iter().any(|edge| edge.writer == stage) {
+            return false;
         }
+        // What was made after the reader started is not what it asked for.
+        let is_gone = |at: Location| at.executor == holder && at.attempt < reader.attempt;
+        let tasks = if job[task.stage].is_gang() { 0..u32::MAX } else { task.index..task.index + 1 };
+        let last_loss =
+            job.region(task.stage).iter().filter_map(|&member| job[member].last_loss(tasks.clone())).max();
+        let is_new = |at: Location| last_loss.is_some_and(|loss| at.attempt > loss);
+        let lost_twice: Vec<_> =
+            job.kept_outputs(stage).filter(|&(_, at)| is_gone(at) && is_new(at)).collect();
+        if !lost_twice.is_empty() && self.executors.get(&holder).is_some_and(|holder| holder.connected) {
+            // The holder's disk, or the way between the two, is at fault.
+            for &(index, _) in &lost_twice {
+                self.steer_away(id, TaskId { stage, index }, holder, cause.to_owned());
+            }
+            self.steer_away(id, task, executor, cause.to_owned());
+        }
+        self.mark_gone(id, stage, is_gone);
+        last_loss.is_some() && lost_twice.is_empty()
     }
 
     /// Returns whether any output was still thought to be there.
@@ -79,14 +101,18 @@ impl Cluster {
 
     /// Runs again the producers whose output a waiting task of the region would miss.
     pub(crate) fn remake_lost_inputs(&mut self, id: JobId, region: &[StageId]) {
-        let job = &self.jobs[&id];
         let mut lost = Vec::new();
         for &stage in region {
-            for edge in &job.plan[stage].from {
-                let gone = job[edge.writer].gone.iter().flat_map(Clone::clone);
-                let needed = gone
-                    .filter(|&index| job[stage].waiting.overlaps(&edge.peers(index, job.plan[stage].tasks)));
-                lost.extend(needed.map(|index| TaskId { stage: edge.writer, index }));
+            let unchecked = std::mem::take(&mut self.job_mut(id)[stage].unchecked);
+            let job = &self.jobs[&id];
+            let waiting: Vec<_> =
+                unchecked.iter().flat_map(|tasks| overlap(&job[stage].waiting, tasks)).collect();
+            for edge in job.plan[stage].from.iter().filter(|_| !waiting.is_empty()) {
+                let all = 0..job.plan[edge.writer].tasks;
+                let read =
+                    if edge.partition == Partition::Forward { &waiting } else { std::slice::from_ref(&all) };
+                let gone = read.iter().flat_map(|tasks| overlap(&job[edge.writer].gone, tasks)).flatten();
+                lost.extend(gone.map(|index| TaskId { stage: edge.writer, index }));
             }
         }
         for task in lost {
@@ -106,13 +132,14 @@ impl Cluster {
         }
         let mut tainted = BTreeSet::new();
         let mut seen = BTreeSet::new();
-        let written = &job.plan[changed.stage];
-        // What merely comes after it can have read its `output` folder.
-        let has_used = |later: &&StageId| {
-            written.output.is_some() || written.readers.iter().any(|reader| reader.stage == **later)
-        };
-        let mut next: Vec<_> =
-            job[changed.stage].downstream.iter().filter(has_used).map(|&later| (changed, later)).collect();
+        let has_used = |later: &&StageId| job.uses(**later, changed.stage);
+        let mut next: Vec<_> = job[changed.stage]
+            .links
+            .downstream
+            .iter()
+            .filter(has_used)
+            .map(|&later| (changed, later))
+            .collect();
         // The rest of its own gang has just run again with it.
         next.retain(|&(_, reader)| !job.same_region(reader, changed.stage));
         while let Some((task, later)) = next.pop() {
@@ -127,7 +154,7 @@ impl Cluster {
                 }
                 // Also past a task that is waiting to run again: its own readers have what it wrote before.
                 if state.attempts > 0 {
-                    next.extend(job[later].downstream.iter().map(|&stage| (task, stage)));
+                    next.extend(job[later].links.downstream.iter().map(|&stage| (task, stage)));
                 }
             }
         }
@@ -147,7 +174,7 @@ impl Cluster {
             if (first, end) == (0, later.tasks) && reads_files {
                 // Executors remember what its URIs held.
                 self.introduce_job_anew(id);
-                self.job_mut(id)[stage].asking = None;
+                self.questions.withdraw(id, stage);
                 self.record_first(id, Record::AnswersOutdated(stage));
                 self.review(id, stage);
             }
@@ -158,11 +185,14 @@ impl Cluster {
     /// was missed by [`Self::output_changed`], and has read what no longer counts.
     pub(crate) fn check_inputs_of_adopted(&mut self, reader: TaskAttempt) {
         let job = &self.jobs[&reader.job];
-        let was_remade = |edge: &Edge| {
-            let mut producers = edge.peers(reader.task.index, job.plan[edge.writer].tasks);
-            producers.any(|index| job[edge.writer].task(index).attempt > reader.attempt)
+        let TaskId { stage, index } = reader.task;
+        let was_remade = |earlier: StageId| {
+            let is_one_to_one = job.dependents(TaskId { stage: earlier, index }, stage).len() == 1
+                && job.plan[earlier].tasks == job.plan[stage].tasks;
+            let mut producers = if is_one_to_one { index..index + 1 } else { 0..job.plan[earlier].tasks };
+            producers.any(|index| job[earlier].task(index).attempt > reader.attempt)
         };
-        if job.plan[reader.task.stage].from.iter().any(was_remade) {
+        if job.plan[stage].upstream().filter(|&earlier| job.uses(stage, earlier)).any(was_remade) {
             self.run_again(reader.job, reader.task, "its input was made again");
         }
     }
@@ -202,7 +232,40 @@ impl Cluster {
     }
 }
 
+/// The parts of `set` that lie within `range`.
+fn overlap<'a>(set: &'a RangeSet<u32>, range: &'a Range<u32>) -> impl Iterator<Item = Range<u32>> + 'a {
+    set.overlapping(range).map(|part| part.start.max(range.start)..part.end.min(range.end))
+}
+
 impl Job {
+    /// What merely comes after a stage can have read its `output` folder.
+    fn uses(&self, later: StageId, earlier: StageId) -> bool {
+        self.plan[earlier].output.is_some() || self.plan[later].from.iter().any(|edge| edge.writer == earlier)
+    }
+
+    /// Not if some have failed or were skipped: a retry will need their input.
+    fn has_succeeded(&self, stage: StageId) -> bool {
+        self[stage].succeeded == self.plan[stage].tasks
+    }
+
+    /// Whether all the stage's readers have succeeded.
+    pub(crate) fn is_read(&self, stage: StageId) -> bool {
+        let readers = &self.plan[stage].readers;
+        self[stage]
+            .links
+            .next_reader
+            .all(readers.len(), |position| self.has_succeeded(readers[position].stage))
+    }
+
+    /// Whether the stage has files that no single loss could make needed again.
+    fn is_spent(&self, stage: StageId) -> bool {
+        let (readers, next) = (&self.plan[stage].readers, &self[stage].links.next_grand_reader);
+        self.has_succeeded(stage)
+            && self.is_read(stage)
+            && next.all(readers.len(), |position| self.is_read(readers[position].stage))
+            && self.materializes(stage)
+    }
+
     /// The executors that keep its materialized output.
     pub(crate) fn holders(&self) -> BTreeSet<ExecutorId> {
         let stages = self.plan.stage_ids().filter(|&stage| self.materializes(stage));

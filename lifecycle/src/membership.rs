@@ -12,8 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Kind;
+use crate::blame::Standing;
 use crate::record::Cause;
-use crate::{Change, Cluster};
+use crate::{Change, Cluster, Departure, Fault};
 
 /// A check that runs this much after it was due means that the scheduler itself was held up.
 const HELD_UP: Duration = Duration::from_secs(1);
@@ -21,10 +22,15 @@ const HELD_UP: Duration = Duration::from_secs(1);
 pub(crate) struct Executor {
     pub stored: StoredExecutor,
     pub last_heard: Time,
+    /// An earlier scheduler may have promised not to give it up before this.
+    pub(crate) promised_until: Time,
+    pub(crate) standing: Standing,
     pub(crate) connected: bool,
     pub(crate) leaving: bool,
     /// Its pool lets it go once it has handed its output over.
     pub(crate) retiring: bool,
+    /// It is not what its pool now offers, and goes as soon as it can.
+    pub(crate) outdated: bool,
     /// Kept only for pools' executors.
     pub(crate) idle_since: Option<Time>,
     /// While it is idle and only its output keeps it: when to look at that again.
@@ -52,10 +58,32 @@ pub struct StoredExecutor {
     pub draining: bool,
     /// Those that it did not register with, and when they came.
     pub added_taints: Vec<(Taint, Time)>,
+    /// The longest timeout that its lease may rest on. Journals of format 2 and before have none.
+    pub timeout: Option<Duration>,
+    /// Once it has gone, and is only listed.
+    pub departure: Option<Departure>,
+}
+
+impl StoredExecutor {
+    /// Whether an operator has set something that is to outlive it. No pool uses a name twice.
+    pub(crate) fn is_marked(&self) -> bool {
+        !self.registration.pooled && (self.draining || !self.added_taints.is_empty())
+    }
+}
+
+/// How an executor goes.
+pub(crate) enum Parting {
+    /// Its pool has no more use for it.
+    Released,
+    Left,
+    /// The text completes "executor NAME ...".
+    Lost(String),
 }
 
 #[derive(Default)]
 pub(crate) struct Sent {
+    /// How many of the job's `counted` stages it has the counts of.
+    pub counted: usize,
     pub answers: BTreeSet<StageId>,
     /// The version of each list of locations.
     pub outputs: BTreeMap<StageId, u32>,
@@ -66,12 +94,18 @@ pub enum ExecutorState {
     Ready,
     /// It did not accept a gang in time, and gets no work for a while.
     Avoided,
+    /// It has failed tasks of several jobs that others ran, and gets no work for a while.
+    SetAside,
+    /// It gets no work until its health check passes.
+    Unhealthy,
     /// It gets no new work, and still runs some or holds output for a job.
     Draining,
     /// It can be stopped without any loss.
     Drained,
     /// Its connection is down, and it has not been given up yet.
     Disconnected,
+    /// It has been given up, or has left.
+    Down,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -84,7 +118,12 @@ pub enum JoinError {
 
 impl Executor {
     pub(crate) fn is_available(&self) -> bool {
-        self.connected && !self.is_going()
+        self.connected && self.is_willing()
+    }
+
+    /// Whether it takes work for as long as it is connected.
+    pub(crate) fn is_willing(&self) -> bool {
+        !self.is_going() && self.standing.is_trusted()
     }
 
     pub(crate) fn is_going(&self) -> bool {
@@ -103,45 +142,108 @@ impl Cluster {
         self.by_name.values().copied()
     }
 
-    pub fn executor_named(&self, name: &str) -> Option<ExecutorId> {
-        self.by_name.get(name).copied()
+    pub fn has_executor(&self, id: ExecutorId) -> bool {
+        self.executors.contains_key(&id)
     }
 
-    /// Empty for an executor that has gone.
+    /// With those that are down, in order of name.
+    pub fn listed_executors(&self) -> Vec<ExecutorId> {
+        let mut all: Vec<_> = self.executors().chain(self.departed.ids()).collect();
+        all.sort_by_key(|&id| &self.registration(id).name);
+        all
+    }
+
+    /// It can be one that is down.
+    pub fn executor_named(&self, name: &str) -> Option<ExecutorId> {
+        self.by_name.get(name).copied().or_else(|| self.departed.named(name))
+    }
+
+    /// Empty for an executor that is no longer listed.
     pub fn executor_name(&self, id: ExecutorId) -> String {
-        self.executors.get(&id).map(|executor| executor.stored.registration.name.clone()).unwrap_or_default()
+        self.find_stored(id).map(|stored| stored.registration.name.clone()).unwrap_or_default()
+    }
+
+    fn find_stored(&self, id: ExecutorId) -> Option<&StoredExecutor> {
+        self.executors.get(&id).map(|executor| &executor.stored).or_else(|| self.departed.get(id))
+    }
+
+    /// For an executor that is listed, as are the next four.
+    pub fn stored_executor(&self, id: ExecutorId) -> &StoredExecutor {
+        self.find_stored(id).expect("callers name only executors that are listed")
     }
 
     pub fn registration(&self, id: ExecutorId) -> &Registration {
-        &self.executors[&id].stored.registration
+        &self.stored_executor(id).registration
     }
 
     pub fn executor_usage(&self, id: ExecutorId) -> Usage {
-        self.admission.usage(id)
+        if self.has_executor(id) { self.admission.usage(id) } else { Usage::default() }
+    }
+
+    pub fn executor_fault(&self, id: ExecutorId) -> Option<Fault<'_>> {
+        self.executors.get(&id)?.standing.fault()
     }
 
     pub fn executor_state(&self, id: ExecutorId) -> ExecutorState {
-        let executor = &self.executors[&id];
-
+        let Some(executor) = self.executors.get(&id) else { return ExecutorState::Down };
+        let is_needed = || !executor.attempts.is_empty() || self.holds_needed_output(id);
         match executor {
             Executor { connected: false, .. } => ExecutorState::Disconnected,
-            _ if executor.is_available() && self.admission.usage(id).avoided => ExecutorState::Avoided,
-            _ if executor.is_available() => ExecutorState::Ready,
-            _ if !executor.attempts.is_empty() || self.holds_needed_output(id) => ExecutorState::Draining,
-            _ => ExecutorState::Drained,
+            _ if executor.is_going() && is_needed() => ExecutorState::Draining,
+            _ if executor.is_going() => ExecutorState::Drained,
+            _ if executor.standing.unhealthy().is_some() => ExecutorState::Unhealthy,
+            _ if executor.standing.aside_until().is_some() => ExecutorState::SetAside,
+            _ if self.admission.usage(id).avoided => ExecutorState::Avoided,
+            _ => ExecutorState::Ready,
         }
     }
 
-    /// A draining executor finishes what it runs, and gets nothing new.
+    /// A draining executor finishes what it runs, and gets nothing new. Undoing that also brings back one
+    /// that is set aside.
     pub fn set_draining(&mut self, id: ExecutorId, draining: bool) {
-        self.executor_mut(id).stored.draining = draining;
-        self.effects.changes.push(Change::Executor(id, self.executors[&id].stored.clone()));
-        self.update_availability(id);
+        self.edit_stored(id, |stored| stored.draining = draining);
+        if self.executors.contains_key(&id) {
+            if !draining {
+                self.pardon(id);
+            }
+            self.update_availability(id);
+        }
     }
 
-    /// Any message shows that an executor is alive.
+    /// Changes what is journaled about an executor that is listed.
+    pub(crate) fn edit_stored(&mut self, id: ExecutorId, edit: impl FnOnce(&mut StoredExecutor)) {
+        match self.departed.remove(id) {
+            Some(mut stored) => {
+                edit(&mut stored);
+                self.departed.insert(id, stored);
+            }
+            None => edit(&mut self.executor_mut(id).stored),
+        }
+        self.effects.changes.push(Change::Executor(id, self.stored_executor(id).clone()));
+    }
+
+    /// Any message after its welcome shows that an executor is alive, and has this scheduler's timeout.
     pub fn heard_from(&mut self, id: ExecutorId) {
-        self.executors.entry(id).and_modify(|executor| executor.last_heard = self.now);
+        let (now, timeout) = (self.now, self.settings.executor_timeout);
+        let Some(executor) = self.executors.get_mut(&id) else { return };
+        executor.last_heard = now;
+        if executor.stored.timeout != Some(timeout) {
+            executor.promised_until = Time::ZERO;
+            self.edit_stored(id, |stored| stored.timeout = Some(timeout));
+            self.check_silence_at(id, now + timeout);
+        }
+    }
+
+    /// When an executor is given up if it says nothing more.
+    pub(crate) fn gives_up_at(&self, id: ExecutorId) -> Time {
+        let executor = &self.executors[&id];
+        (executor.last_heard + self.settings.executor_timeout).max(executor.promised_until)
+    }
+
+    fn check_silence_at(&mut self, id: ExecutorId, at: Time) {
+        let before = std::mem::replace(&mut self.executor_mut(id).next_check, at);
+        self.silence_checks.remove(&(before, id));
+        self.silence_checks.insert((at, id));
     }
 
     /// Its tasks may well be running still, so they are not given up before its timeout.
@@ -166,6 +268,9 @@ impl Cluster {
         let next_check = self.now + self.settings.executor_timeout;
         self.silence_checks.insert((next_check, id));
         let executor = Executor {
+            promised_until: self.now + stored.timeout.unwrap_or_default(),
+            standing: Standing::default(),
+            outdated: false,
             stored,
             last_heard: self.now,
             connected: false,
@@ -193,10 +298,16 @@ impl Cluster {
 
     pub(crate) fn update_availability(&mut self, id: ExecutorId) {
         self.admission.set_available(id, self.executors[&id].is_available());
-        self.unasked.append(&mut self.unanswerable);
         if self.executors[&id].is_going() {
             self.begin_handover(id);
         }
+        self.executors_changed();
+    }
+
+    /// Has all looked at again that depends on which executors could run what.
+    pub(crate) fn executors_changed(&mut self) {
+        self.questions.executors_have_changed();
+        self.dirty.extend(self.blame.regions());
         self.note_demand();
     }
 
@@ -224,46 +335,63 @@ impl Cluster {
     pub(crate) fn lose_silent_executors(&mut self) {
         let timeout = self.settings.executor_timeout;
         while let Some(&(due, id)) = self.silence_checks.first().filter(|&&(due, _)| due <= self.now) {
-            let mut deadline = self.executors[&id].last_heard + timeout;
+            let mut deadline = self.gives_up_at(id);
             if self.now - due > HELD_UP {
                 // What the executor said in the meantime has not been read yet.
                 deadline = deadline.max(self.now + timeout / 2);
             }
             if deadline <= self.now {
-                self.lose_executor(id, Some(&format!("was silent for {}", brief(timeout))));
+                let silence = brief(deadline - self.executors[&id].last_heard);
+                self.lose_executor(id, Parting::Lost(format!("was silent for {silence}")));
             } else {
-                self.silence_checks.pop_first();
-                self.silence_checks.insert((deadline, id));
-                self.executor_mut(id).next_check = deadline;
+                self.check_silence_at(id, deadline);
             }
+        }
+        while let Some(id) = self.departed.remove_expired(self.now) {
+            self.effects.changes.push(Change::ExecutorRemoved(id));
         }
     }
 
-    /// Gives up an executor's tasks and files. `how` completes "executor NAME ...", unless its pool
-    /// has no more use for it.
-    pub(crate) fn lose_executor(&mut self, id: ExecutorId, how: Option<&str>) {
+    /// Ends the doubt about what an executor from before a restart is running.
+    pub(crate) fn stop_awaiting(&mut self, id: ExecutorId) {
+        self.recovery.stop_awaiting(id).into_iter().for_each(|(job, stage)| self.review(job, stage));
+    }
+
+    /// Gives up an executor's tasks and files.
+    pub(crate) fn lose_executor(&mut self, id: ExecutorId, parting: Parting) {
         self.disconnected(id);
         let name = self.executor_name(id);
-        let departure = format!("executor {name} {}", how.unwrap_or("was released"));
+        let how = match &parting {
+            Parting::Released => "was released",
+            Parting::Left => "left",
+            Parting::Lost(how) => how,
+        };
+        let departure = format!("executor {name} {how}");
+        // Executors that die together are given up one by one, and work goes from the first to the next.
+        let was_dead_by = self.executors[&id].last_heard + self.settings.executor_timeout / 2;
         for attempt in self.executors[&id].attempts.clone() {
-            self.end_unreported(attempt, id, Cause::Lost(departure.clone()));
+            let came_too_late =
+                self.attempts.get(&attempt).is_some_and(|attempt| attempt.started() > was_dead_by);
+            let cause = if came_too_late { Cause::LostAgain } else { Cause::Lost };
+            self.end_unreported(attempt, id, cause(departure.clone()));
         }
-        self.effects.warnings.extend(how.map(|_| departure));
+        self.effects.warnings.extend((!matches!(parting, Parting::Released)).then_some(departure));
         self.stop_launch(&name);
-        self.silence_checks.remove(&(self.executors[&id].next_check, id));
-        self.eviction_checks.remove(&(self.executors[&id].eviction_check, id));
-        let mut jobs = self.executors.remove(&id).map(|executor| executor.jobs).unwrap_or_default();
+        let Some(Executor { mut stored, mut jobs, next_check, eviction_check, .. }) =
+            self.executors.remove(&id)
+        else {
+            return;
+        };
+        self.silence_checks.remove(&(next_check, id));
+        self.eviction_checks.remove(&(eviction_check, id));
         self.by_name.remove(&name);
-        if self.awaited.remove(&id) {
+        if self.recovery.awaits(id) {
             // It never said what it keeps.
-            jobs.extend(
-                self.jobs
-                    .values()
-                    .filter(|job| job.finished_at.is_none() && job.started_at.is_some())
-                    .map(|job| job.id),
-            );
+            jobs.extend(self.jobs.values().filter(|job| job.finished_at.is_none()).map(|job| job.id));
+            self.stop_awaiting(id);
         }
         self.admission.remove_executor(id);
+        self.blame.forget_executor(id);
         for job in jobs {
             self.job_mut(job).executors.remove(&id);
             self.lose_outputs(job, id);
@@ -275,5 +403,10 @@ impl Cluster {
         told.collect::<Vec<_>>().into_iter().for_each(|other| self.order(other, Order::PeerGone(id)));
         self.effects.changes.push(Change::ExecutorRemoved(id));
         self.effects.commit_first = true;
+        if stored.is_marked() || matches!(parting, Parting::Lost(_)) {
+            stored.departure = Some(Departure { at: self.now, how: how.to_owned() });
+            self.effects.changes.push(Change::Executor(id, stored.clone()));
+            self.departed.insert(id, stored);
+        }
     }
 }

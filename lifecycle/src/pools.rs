@@ -173,10 +173,11 @@ impl Cluster {
         });
         // One that is not what the pool now offers makes way for one that is.
         let is_outdated = offer.is_some_and(|offer| offer != self.pools[index].offer());
-        let state = match self.executor_named(&name) {
+        let state = match self.by_name.get(&name).copied() {
             _ if stopping => LaunchState::Stopping,
             Some(id) if is_outdated => {
-                self.set_draining(id, true);
+                self.executor_mut(id).outdated = true;
+                self.set_retiring(id, true);
                 LaunchState::Live(id)
             }
             Some(id) => LaunchState::Live(id),

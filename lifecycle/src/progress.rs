@@ -1,6 +1,7 @@
 //! How far the tasks of one stage have come.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use gangway_common::{AttemptId, ExecutorId, StageId, Time};
 use rangemap::RangeSet;
 
 use crate::asking::Answers;
+use crate::bookmark::Bookmark;
 use crate::record::{Launched, Verdict};
+use crate::recovery::Entrusted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TaskState {
@@ -52,6 +55,23 @@ impl Task {
 pub struct Note {
     pub failure: Failure,
     pub executor: String,
+    pub(crate) launch: Launched,
+}
+
+/// How a stage is tied to others.
+#[derive(Default)]
+pub(crate) struct Links {
+    /// The stages that read this one or come after it.
+    pub downstream: Vec<StageId>,
+    /// The stages whose tasks its own can follow one by one, in order, and those that can follow it so.
+    pub trailed: Vec<StageId>,
+    pub trailing: Vec<StageId>,
+    /// The stages that have its items, itself among them.
+    pub followers: Vec<StageId>,
+    /// Into the stages that it waits for, its readers, and those again for their own readers.
+    pub next_upstream: Bookmark,
+    pub next_reader: Bookmark,
+    pub next_grand_reader: Bookmark,
 }
 
 #[derive(Default)]
@@ -80,15 +100,16 @@ pub struct Progress {
     /// Tasks that wait for their own task of an earlier stage.
     pub(crate) held: RangeSet<u32>,
     pub(crate) answers: Answers,
-    pub(crate) asking: Option<ExecutorId>,
     /// It is valid while the job has not finished.
     pub(crate) rules: RulesId,
     /// When it first had nothing left to run.
     pub(crate) settled_at: Option<Time>,
     /// Where its output lies, while it is settled. The number tells one such list from the next.
     pub(crate) locations: (u32, Option<Arc<[Location]>>),
-    /// The stages that read this one or come after it.
-    pub(crate) downstream: Vec<StageId>,
+    /// Tasks that may be waiting for output that has gone, since that was last looked at.
+    pub(crate) unchecked: RangeSet<u32>,
+    pub(crate) entrusted: Entrusted,
+    pub(crate) links: Links,
     /// The stages of its gang, or `None` if it runs task by task.
     pub(crate) gang: Option<Arc<[StageId]>>,
     pub fell_back: bool,
@@ -98,11 +119,30 @@ pub struct Progress {
 
 impl Progress {
     pub(crate) fn new(downstream: Vec<StageId>) -> Progress {
-        Progress { downstream, ..Progress::default() }
+        Progress { links: Links { downstream, ..Links::default() }, ..Progress::default() }
+    }
+
+    /// The waiting tasks from this index on.
+    pub(crate) fn waiting_from(&self, first: u32) -> impl Iterator<Item = u32> {
+        self.waiting.overlapping(first..u32::MAX).flat_map(move |tasks| tasks.start.max(first)..tasks.end)
+    }
+
+    pub(crate) fn count_waiting_below(&self, end: u32) -> u32 {
+        let below = self.waiting.iter().take_while(|tasks| tasks.start < end);
+        below.map(|tasks| tasks.end.min(end) - tasks.start).sum()
+    }
+
+    /// The attempt with which one of these tasks was last lost, if nothing else has gone wrong with it since.
+    pub(crate) fn last_loss(&self, tasks: Range<u32>) -> Option<AttemptId> {
+        let losses = self.notes.range(tasks).filter(|(_, note)| matches!(note.failure, Failure::Lost(_)));
+        losses.map(|(_, note)| note.launch.attempt).max()
     }
 
     pub(crate) fn set_count(&mut self, count: u32, held: bool) {
-        let all = std::iter::once(0..count).collect();
+        let all: RangeSet<u32> = std::iter::once(0..count).collect();
+        if !self.unchecked.is_empty() {
+            self.unchecked = all.clone();
+        }
         (self.waiting, self.held) = if held { (RangeSet::new(), all) } else { (all, RangeSet::new()) };
         (self.count, self.waiting_count) = (count, if held { 0 } else { count });
     }
@@ -183,6 +223,7 @@ impl Progress {
 
     pub(crate) fn end(&mut self, index: u32, launch: Launched, verdict: &Verdict, ran: Duration, at: Time) {
         let Launched { attempt, number, executor, started } = launch;
+        let note = |failure, executor: &String| Note { failure, executor: executor.clone(), launch };
         let task = self.entry(index);
         let ran_micros = (Time::ZERO + ran).0;
         *task = Task { attempts: number, attempt, executor, started, ended: at, ran_micros, ..*task };
@@ -191,18 +232,21 @@ impl Progress {
                 task.digest = nonzero(*digest);
                 self.notes.remove(&index);
                 self.set_state(index, TaskState::Succeeded);
+                if self.succeeded == self.count {
+                    (self.entrusted, self.unchecked) = Default::default();
+                }
             }
             Verdict::Failed { failure, executor, last } => {
                 task.failures = task.failures.saturating_add(1);
-                self.notes.insert(index, Note { failure: failure.clone(), executor: executor.clone() });
+                self.notes.insert(index, note(failure.clone(), executor));
                 self.set_state(index, if *last { TaskState::Failed } else { TaskState::Pending });
             }
             Verdict::Lost { cause, executor } => {
                 task.losses = task.losses.saturating_add(1);
-                self.notes.insert(
-                    index,
-                    Note { failure: Failure::Lost(cause.clone()), executor: executor.clone() },
-                );
+                self.notes.insert(index, note(Failure::Lost(cause.clone()), executor));
+            }
+            Verdict::Unstarted { failure, executor } => {
+                _ = self.notes.insert(index, note(failure.clone(), executor))
             }
             Verdict::Stopped => {}
         }
@@ -256,6 +300,7 @@ impl Progress {
             (false, true) => {
                 self.waiting.insert(index..index + 1);
                 self.waiting_count += 1;
+                self.unchecked.insert(index..index + 1);
             }
             (true, false) => {
                 self.waiting.remove(index..index + 1);

@@ -35,7 +35,12 @@ impl Cluster {
 
     pub(crate) fn review_downstream(&mut self, id: JobId, stage: StageId) {
         let job = &self.jobs[&id];
-        self.dirty.extend(job[stage].downstream.iter().map(|&later| (id, job.leader(later))));
+        self.dirty.extend(job[stage].links.downstream.iter().map(|&later| (id, job.leader(later))));
+    }
+
+    /// The stage's waiting tasks, but for those that a silent executor may be running.
+    pub(crate) fn startable<'a>(&self, job: &'a Job, stage: StageId) -> impl Iterator<Item = u32> + use<'a> {
+        job[stage].waiting_from(self.recovery.doubted_below(job.id, stage))
     }
 
     /// Queues a region if it is ready and withdraws it if not. Repeating this changes nothing.
@@ -45,29 +50,32 @@ impl Cluster {
             return;
         }
         let region = job.region(leader);
+        let doubted = job[leader].count_waiting_below(self.recovery.doubted_below(id, leader));
         let wants_to_start = job.is_active()
             && !job[leader].blocked
-            && job[leader].waiting_count > 0
+            && job[leader].waiting_count > doubted
             && (!job[leader].is_gang() || region.iter().all(|&stage| job[stage].running.is_empty()));
         let ready = wants_to_start && {
             self.remake_lost_inputs(id, &region);
             let job = &self.jobs[&id];
-            let prerequisites_done =
-                |&stage: &StageId| job.prerequisites(stage).all(|earlier| job.is_complete(earlier));
-            job.is_active() && region.iter().all(prerequisites_done) && self.has_answers(id, &region)
+            job.is_active()
+                && region.iter().all(|&stage| job.has_prerequisites(stage))
+                && self.has_answers(id, &region)
         };
+        if ready {
+            self.steer(id, leader);
+        }
         let was_queued = std::mem::replace(&mut self.job_mut(id)[leader].queued, ready);
         let job = &self.jobs[&id];
         match (ready, job[leader].is_gang()) {
             (true, false) => {
                 let allowed = job.plan[leader]
                     .max_parallel
-                    .map_or(u32::MAX, |most| most.saturating_sub(job[leader].running()));
-                self.admission.queue_tasks(
-                    work(id, leader),
-                    self.task_request(job, leader),
-                    job[leader].waiting_count.min(allowed),
-                )
+                    .map_or(u32::MAX, |most| most.saturating_sub(job[leader].running() + doubted));
+                let mut request = self.task_request(job, leader);
+                request.rules = self.blame.rules(id, leader, request.rules);
+                let waiting = (job[leader].waiting_count - doubted).min(allowed);
+                self.admission.queue_tasks(work(id, leader), request, waiting)
             }
             (true, true) if !was_queued => {
                 self.admission.queue_gang(work(id, leader), self.gang_request(job, &region))
@@ -88,7 +96,7 @@ impl Cluster {
     fn region_settled(&mut self, id: JobId, region: &[StageId]) {
         for &stage in region {
             let job = &self.jobs[&id];
-            let later = job[stage].downstream.iter().filter(|&&later| !job[later].is_settled());
+            let later = job[stage].links.downstream.iter().filter(|&&later| !job[later].is_settled());
             self.dirty.extend(later.map(|&later| (id, job.leader(later))));
             self.release_inputs_of(id, stage);
         }
@@ -96,7 +104,8 @@ impl Cluster {
 
     fn gang_request(&self, job: &Job, region: &[StageId]) -> GangRequest {
         let plan = &job.plan;
-        let slots = self.gang_slots(job, plan, region);
+        let mut slots = self.gang_slots(job, region);
+        slots.iter_mut().for_each(|slots| slots.rules = self.blame.rules(job.id, region[0], slots.rules));
         let queued_at = job.region_ready_at(region);
         // A gang that runs again keeps its place, but the time that it ran is not time waited.
         let waits_since = queued_at.max(job[region[0]].task(0).ended);

@@ -6,6 +6,7 @@ use gangway_common::protocol::{HeldAttempt, HeldState, Hello, Order, Registratio
 use gangway_common::{AttemptId, ExecutorId};
 
 use crate::attempt::{Attempt, Kind};
+use crate::membership::Parting;
 use crate::record::{Cause, Launched};
 use crate::{Change, Cluster, EPOCH_SHIFT, JoinError, StoredExecutor};
 
@@ -19,15 +20,18 @@ pub struct Welcome {
 impl Cluster {
     /// The answer must not be given before the next effects are committed.
     pub fn hello(&mut self, hello: Hello) -> Result<Welcome, JoinError> {
-        let named = self.executor_named(&hello.registration.name);
+        let named = self.by_name.get(&hello.registration.name).copied();
         // The welcome can have been lost with its connection.
         let welcomed = named.filter(|&id| {
             self.registration(id).life == hello.registration.life
                 && self.registration(id).home == hello.registration.home
         });
         let id = match hello.id.or(welcomed) {
-            Some(id) if self.awaited.contains(&id) && self.is_ahead_of_journal(&hello) => {
-                self.lose_executor(id, Some("has work from after the backup that was restored"));
+            Some(id) if self.recovery.awaits(id) && self.is_ahead_of_journal(&hello) => {
+                self.lose_executor(
+                    id,
+                    Parting::Lost("has work from after the backup that was restored".into()),
+                );
                 return Err(JoinError::GivenUp);
             }
             // After a restore, an id can have been given out twice.
@@ -36,10 +40,19 @@ impl Cluster {
             None => self.register(hello.registration)?,
         };
         self.disconnected(id);
-        let first_since_restart = self.awaited.remove(&id);
-        self.heard_from(id);
+        let (first_since_restart, now) = (self.recovery.awaits(id), self.now);
+        if first_since_restart {
+            self.recovery.note_return(now);
+            self.stop_awaiting(id);
+        }
+        // A shorter timeout counts only once the executor is known to have heard of it.
+        let timeout = Some(self.settings.executor_timeout);
+        if self.executors[&id].stored.timeout < timeout {
+            self.edit_stored(id, |stored| stored.timeout = timeout);
+        }
+        self.set_unhealthy(id, hello.unhealthy);
         let executor = self.executor_mut(id);
-        (executor.connected, executor.leaving) = (true, hello.leaving);
+        (executor.connected, executor.leaving, executor.last_heard) = (true, hello.leaving, now);
         executor.sent.clear();
         executor.peers.clear();
         let reports = executor.reports;
@@ -92,19 +105,21 @@ impl Cluster {
         if registration.pooled && !self.is_requested(&registration.name) {
             return Err(JoinError::GivenUp);
         }
-        let (mut added_taints, mut draining) = (Vec::new(), false);
-        if let Some(namesake) = self.executor_named(&registration.name) {
-            if self.executors[&namesake].stored.registration.home != registration.home {
+        if let Some(&namesake) = self.by_name.get(&registration.name) {
+            if self.registration(namesake).home != registration.home {
                 return Err(JoinError::NameTaken(registration.name));
             }
-            added_taints
-                .extend(self.executors[&namesake].stored.added_taints.iter().map(|(taint, _)| taint.clone()));
-            draining = self.executors[&namesake].stored.draining;
             // Nothing can be left of its earlier tasks: their keepers held the work folder's lock.
-            self.lose_executor(namesake, Some("restarted"));
+            self.lose_executor(namesake, Parting::Lost("restarted".into()));
         }
-        let id = ExecutorId(self.next_id());
-        let stored = StoredExecutor { registration, draining, ..StoredExecutor::default() };
+        // What an operator has set goes with the name.
+        let earlier = self.departed.named(&registration.name);
+        self.effects.changes.extend(earlier.map(Change::ExecutorRemoved));
+        let StoredExecutor { draining, added_taints, .. } =
+            earlier.and_then(|earlier| self.departed.remove(earlier)).unwrap_or_default();
+        let added_taints: Vec<_> = added_taints.into_iter().map(|(taint, _)| taint).collect();
+        let (id, timeout) = (ExecutorId(self.next_id()), Some(self.settings.executor_timeout));
+        let stored = StoredExecutor { registration, draining, timeout, ..StoredExecutor::default() };
         self.effects.changes.push(Change::Executor(id, stored.clone()));
         self.insert_executor(id, stored, 0);
         self.launch_arrived(id);

@@ -97,6 +97,30 @@ pub enum Record {
     },
     /// An earlier stage is run again with another result, so this one's files must be looked for anew.
     AnswersOutdated(StageId),
+    /// The executor may be given tasks of the stage, and no task from `below` on has been given to any.
+    Entrusted {
+        stage: StageId,
+        executor: ExecutorId,
+        below: u32,
+    },
+}
+
+impl Record {
+    /// When it was made, if it says so.
+    pub(crate) fn time(&self) -> Option<Time> {
+        match self {
+            Record::Submitted { at, .. }
+            | Record::Started(at)
+            | Record::Launched { launch: Launched { started: at, .. }, .. }
+            | Record::GangStarted { at, .. }
+            | Record::MemberEnded { end: End { at, .. }, .. }
+            | Record::TaskEnded { at, .. }
+            | Record::Paused { span: Range { end: at, .. }, .. }
+            | Record::Finished(at)
+            | Record::Retried { at, .. } => Some(*at),
+            _ => None,
+        }
+    }
 }
 
 /// One attempt of one task.
@@ -124,6 +148,8 @@ pub enum Cause {
     Lost(String),
     /// Its executor never got the order.
     NeverStarted,
+    /// It was lost, in the way that the text says, to an event that has cost it a loss already.
+    LostAgain(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,6 +170,11 @@ pub enum Verdict {
     },
     /// It was ended for the sake of something else, and runs again if its job goes on.
     Stopped,
+    /// Its executor could not start it. It goes to another, at no cost in retries.
+    Unstarted {
+        failure: Failure,
+        executor: String,
+    },
 }
 
 /// Why a job ends without succeeding.

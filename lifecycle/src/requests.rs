@@ -1,7 +1,7 @@
 //! What a job's stages ask of admission.
 
 use gangway_admission::{RulesId, Slots, TaskRequest, TooManyNames};
-use gangway_common::plan::{Plan, SlotGroup, slots};
+use gangway_common::plan::{SlotGroup, slots};
 use gangway_common::{JobId, StageId};
 
 use crate::{Cluster, Job};
@@ -9,10 +9,8 @@ use crate::{Cluster, Job};
 impl Cluster {
     /// A job needs this from its submission, or its retry, until it finishes.
     pub(crate) fn hold_rules(&mut self, id: JobId) -> Result<(), TooManyNames> {
-        let plan = self.jobs[&id].plan.clone();
-        for stage in plan.stage_ids() {
-            let rules = self.admission.hold_rules(&plan[stage].rules, &plan[stage].resources);
-            let rules = rules.inspect_err(|_| self.release_rules(id))?;
+        let wishes = self.jobs[&id].plan.stages.iter().map(|stage| (&*stage.rules, &stage.resources));
+        for (stage, rules) in (0..).map(StageId).zip(self.admission.hold_all_rules(wishes)?) {
             self.job_mut(id)[stage].rules = rules;
         }
         Ok(())
@@ -20,6 +18,7 @@ impl Cluster {
 
     pub(crate) fn release_rules(&mut self, id: JobId) {
         for stage in self.jobs[&id].plan.stage_ids() {
+            self.forget_setbacks(id, stage);
             let rules = std::mem::take(&mut self.job_mut(id)[stage].rules);
             self.admission.release_rules(rules);
         }
@@ -37,8 +36,8 @@ impl Cluster {
         }
     }
 
-    /// `plan` is the job's own, or that with other counts of tasks.
-    pub(crate) fn gang_slots(&self, job: &Job, plan: &Plan, stages: &[StageId]) -> Vec<Slots> {
+    pub(crate) fn gang_slots(&self, job: &Job, stages: &[StageId]) -> Vec<Slots> {
+        let plan = &job.plan;
         // The stages of a group have the same rules, but may name different resources.
         let rules = |group: &SlotGroup| -> RulesId {
             let neediest = group.stages.iter().max_by_key(|&&stage| plan[stage].resources.named.len());

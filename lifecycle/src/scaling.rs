@@ -8,13 +8,16 @@ use gangway_common::units::brief;
 use gangway_common::{ExecutorId, StageId, Time};
 use rustc_hash::FxHashSet;
 
-use crate::pools::{LaunchState, Pool};
+use crate::membership::Parting;
+use crate::pools::{Launch, LaunchState, Pool};
 use crate::{Cluster, Job};
 
 /// A review looks at all that waits, so changes are gathered for this long.
 const REVIEW_SPACING: Duration = Duration::from_millis(100);
 /// How often an idle executor that holds needed output looks for a way out.
 const HOLDER_CHECKS: Duration = Duration::from_secs(1);
+/// How long an executor that is of no more use may keep a full pool from replacing it.
+const LONGEST_IN_THE_WAY: Duration = Duration::from_secs(5);
 const SHORTEST_DEFAULT_IDLE: Duration = Duration::from_secs(10);
 const LONGEST_DEFAULT_IDLE: Duration = Duration::from_secs(600);
 
@@ -52,26 +55,30 @@ impl Cluster {
         // Work goes past a pool whose launches are failing, to any other that can run it.
         let mut order: Vec<_> = (0..self.pools.len()).collect();
         order.sort_by_key(|&index| self.pools[index].retry_at() > self.now);
-        let stopping = |pool: &Pool| {
-            pool.launches.values().filter(|launch| matches!(launch.state, LaunchState::Stopping)).count()
-                as u32
+        let is_replaceable = |launch: &&Launch| match launch.state {
+            LaunchState::Requested(_) => false,
+            LaunchState::Live(id) => self.is_spent(id),
+            LaunchState::Stopping => true,
         };
+        let replaceable = |pool: &Pool| pool.launches.values().filter(is_replaceable).count() as u32;
         let pools = order.iter().map(|&index| &self.pools[index]);
         let prospects: Vec<_> = pools
-            .map(|pool| pool.prospect((pool.room() + stopping(pool)).min(pool.settings.max_executors)))
+            .map(|pool| pool.prospect((pool.room() + replaceable(pool)).min(pool.settings.max_executors)))
             .collect();
         let growth = self.admission.plan_growth(&prospects, &self.unqueued_work());
         for (index, need) in order.into_iter().zip(growth.needs) {
             self.grow(index, need);
             self.cancel_unneeded(index, need);
             self.shrink(index, &growth.held);
+            if need.more_for_gangs + need.more_for_tasks > 0 {
+                self.make_room(index);
+            }
         }
     }
 
     /// The regions that wait for an answer from an executor.
     fn unqueued_work(&self) -> Vec<Vec<Slots>> {
-        let asked = self.executors.values().flat_map(|executor| &executor.asked);
-        let asking = self.unanswerable.iter().chain(asked).filter_map(|&(job, stage)| {
+        let asking = self.questions.unanswered().filter_map(|(job, stage)| {
             self.job(job).filter(|job| job.is_active()).map(|job| (job.id, job.leader(stage)))
         });
         asking
@@ -84,7 +91,7 @@ impl Cluster {
     /// The least with which a region gets anywhere.
     pub(crate) fn slots_to_start(&self, job: &Job, leader: StageId) -> Vec<Slots> {
         if job[leader].is_gang() && !job[leader].is_settled() {
-            return self.gang_slots(job, &job.plan, &job.region(leader));
+            return self.gang_slots(job, &job.region(leader));
         }
         vec![self.task_request(job, leader).one_slot()]
     }
@@ -169,20 +176,28 @@ impl Cluster {
             (pool.idle_timeout(), self.size(index).saturating_sub(pool.settings.min_executors));
         let tracking = pool.settings.shuffle_tracking_timeout.unwrap_or(Duration::MAX);
         for id in pool.executors().collect::<Vec<_>>() {
+            if self.executors[&id].outdated
+                && !self.executors[&id].is_going()
+                && (self.can_hand_over(id) || !self.holds_needed_output(id))
+            {
+                self.set_retiring(id, true);
+            }
             let is_busy = held.contains(&id) || self.is_busy(id);
             let executor = self.executor_mut(id);
             executor.idle_since = (!is_busy).then(|| executor.idle_since.unwrap_or(now));
             let (Some(since), is_going) = (executor.idle_since, executor.is_going()) else { continue };
             let due = if is_going { now } else { (since + timeout).max(executor.held_until) };
-            if !is_going && spare == 0 || executor.leaving {
+            // One that is unhealthy goes even from a pool at its minimum, which then replaces it.
+            let is_kept = !is_going && spare == 0 && executor.standing.unhealthy().is_none();
+            if is_kept || executor.leaving {
                 continue;
             } else if due > now {
                 self.review_pools_by(due);
             } else if !self.holds_needed_output(id) || since + tracking <= now && !self.can_hand_over(id) {
-                spare -= u32::from(!is_going);
-                self.lose_executor(id, None);
+                spare = spare.saturating_sub(u32::from(!is_going));
+                self.lose_executor(id, Parting::Released);
             } else if !is_going && self.can_hand_over(id) {
-                spare -= 1;
+                spare = spare.saturating_sub(1);
                 self.set_retiring(id, true);
             } else {
                 self.executor_mut(id).held_until = now + HOLDER_CHECKS;
@@ -191,9 +206,34 @@ impl Cluster {
         }
     }
 
+    /// Whether a pool's executor is only kept for what it runs or holds.
+    fn is_spent(&self, id: ExecutorId) -> bool {
+        let executor = &self.executors[&id];
+        executor.outdated || executor.stored.draining || executor.standing.unhealthy().is_some()
+    }
+
+    /// Work waits for a new executor. If the pool is full of output that has nowhere to go, some is given
+    /// up, to be made again.
+    fn make_room(&mut self, index: usize) {
+        let pool = &self.pools[index];
+        if pool.room() > 0 || pool.executors().count() < pool.launches.len() {
+            return;
+        }
+        let in_the_way = pool.executors().filter(|&id| self.is_spent(id) && !self.can_hand_over(id));
+        match in_the_way
+            .filter_map(|id| Some((self.executors[&id].idle_since? + LONGEST_IN_THE_WAY, id)))
+            .min()
+        {
+            Some((due, id)) if due <= self.now => self.lose_executor(id, Parting::Released),
+            Some((due, _)) => self.review_pools_by(due),
+            None => {}
+        }
+    }
+
     fn is_busy(&self, id: ExecutorId) -> bool {
         let executor = &self.executors[&id];
         !executor.attempts.is_empty()
+            || self.recovery.awaits(id)
             || !executor.asked.is_empty()
             || self.is_receiving(id)
             || self.admission.usage(id).reserved.is_some()

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use gangway_admission::{Explanation, NAMES};
-use gangway_common::JobId;
-use gangway_common::plan::{Plan, regions};
+use gangway_common::plan::Plan;
+use gangway_common::{JobId, StageId};
 
 use crate::queueing::can_fall_back;
 use crate::{Cluster, Job, Record};
@@ -44,7 +44,7 @@ impl Cluster {
         self.jobs.insert(id, Box::new(Job::new(id, plan.clone(), key.clone(), self.now)));
         let mut checked = self.hold_rules(id).map_err(|_| SubmitError::TooManyNames);
         if self.settings.fixed_size {
-            checked = checked.and_then(|()| self.check_fit(&self.jobs[&id], &plan));
+            checked = checked.and_then(|()| self.check_fit(&self.jobs[&id]));
         }
         if let Err(error) = checked {
             self.release_rules(id);
@@ -64,10 +64,16 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn check_fit(&self, job: &Job, plan: &Plan) -> Result<(), SubmitError> {
+    fn check_fit(&self, job: &Job) -> Result<(), SubmitError> {
+        let mut leaders = job.plan.stage_ids().filter(|&stage| job.leader(stage) == stage);
+        leaders.try_for_each(|leader| self.check_region_fits(job, leader))
+    }
+
+    pub(crate) fn check_region_fits(&self, job: &Job, leader: StageId) -> Result<(), SubmitError> {
+        let (plan, region) = (&job.plan, job.region(leader));
         let check = |stages: &[_], gang: bool| {
             let slots = if gang {
-                self.gang_slots(job, plan, stages)
+                self.gang_slots(job, stages)
             } else {
                 vec![self.task_request(job, stages[0]).one_slot()]
             };
@@ -80,13 +86,8 @@ impl Cluster {
                 })
             })
         };
-        for region in regions(plan) {
-            region.stages.iter().try_for_each(|&stage| check(&[stage], plan[stage].gang))?;
-            if region.gang && plan.fallback_after.is_none() {
-                check(&region.stages, true)?;
-            }
-        }
-        Ok(())
+        region.iter().try_for_each(|&stage| check(&[stage], plan[stage].gang))?;
+        if job[leader].is_gang() && plan.fallback_after.is_none() { check(&region, true) } else { Ok(()) }
     }
 }
 

@@ -3,31 +3,31 @@
 use gangway_common::placement::{Effect, Taint};
 use gangway_common::{AttemptId, ExecutorId, Time};
 
+use crate::Cluster;
 use crate::attempt::Kind;
-use crate::{Change, Cluster};
 
 impl Cluster {
     /// Takes off the taints that `remove` picks, and adds others in place of any with their key and effect.
     pub fn retaint(&mut self, id: ExecutorId, remove: impl Fn(&Taint) -> bool, add: Vec<Taint>) {
         let now = self.now;
-        let stored = &mut self.executor_mut(id).stored;
-        let taints = &mut stored.registration.traits.taints;
-        taints.retain(|taint| !remove(taint));
-        for new in add {
-            if !taints.contains(&new) {
-                taints.retain(|old| (&old.key, old.effect) != (&new.key, new.effect));
-                taints.push(new.clone());
-                stored.added_taints.push((new, now));
+        self.edit_stored(id, |stored| {
+            let taints = &mut stored.registration.traits.taints;
+            taints.retain(|taint| !remove(taint));
+            for new in add {
+                if !taints.contains(&new) {
+                    taints.retain(|old| (&old.key, old.effect) != (&new.key, new.effect));
+                    taints.push(new.clone());
+                    stored.added_taints.push((new, now));
+                }
             }
-        }
-        stored.added_taints.retain(|(taint, _)| taints.contains(taint));
-        let stored = stored.clone();
-        self.admission.set_traits(id, stored.registration.traits.clone());
-        self.effects.changes.push(Change::Executor(id, stored));
+            stored.added_taints.retain(|(taint, _)| taints.contains(taint));
+        });
         self.effects.commit_first = true;
-        self.unasked.append(&mut self.unanswerable);
-        self.note_demand();
-        self.check_evictions_by(id, now);
+        if let Some(executor) = self.executors.get(&id) {
+            self.admission.set_traits(id, executor.stored.registration.traits.clone());
+            self.executors_changed();
+            self.check_evictions_by(id, now);
+        }
     }
 
     /// Has a new attempt evicted when its time is up.
@@ -75,11 +75,11 @@ impl Cluster {
             .peekable();
         taints.peek()?;
         let attempt = self.attempts.get(&attempt).filter(|attempt| !attempt.stopping)?;
-        let (started, stages): (_, Vec<_>) = match &attempt.kind {
-            Kind::Task(running) => (running.launch.started, vec![running.task.stage]),
-            Kind::Gang(gang) => (gang.started, gang.members_on(id).map(|task| task.stage).collect()),
+        let stages: Vec<_> = match &attempt.kind {
+            Kind::Task(running) => vec![running.task.stage],
+            Kind::Gang(gang) => gang.members_on(id).map(|task| task.stage).collect(),
         };
-        let plan = &self.jobs[&attempt.job].plan;
+        let (plan, started) = (&self.jobs[&attempt.job].plan, attempt.started());
         let deadline = |taint| {
             let patience = stages.iter().filter_map(|&stage| plan[stage].rules.tolerates_for(taint)).min()?;
             let added = stored.added_taints.iter().find(|(added, _)| added == taint);

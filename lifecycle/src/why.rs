@@ -22,7 +22,14 @@ pub struct Waiting {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// It is ready, and waits to be admitted.
-    Queued { explanation: Explanation, gang: bool, can_fall_back: bool, pools: Prospects },
+    Queued {
+        explanation: Explanation,
+        gang: bool,
+        can_fall_back: bool,
+        pools: Prospects,
+        /// The executors that it keeps off, each with how it last failed there.
+        shunned: Vec<(ExecutorId, String)>,
+    },
     /// These stages must finish first.
     Upstream(Vec<StageId>),
     /// Its tasks wait for their own tasks of these stages.
@@ -37,8 +44,8 @@ pub enum Reason {
     Paused(u32),
     /// It has tasks on an executor that is not connected, which is given up at this time.
     ExecutorSilent(ExecutorId, Time),
-    /// The scheduler has restarted, and has not heard from these executors.
-    Recovering(Vec<ExecutorId>),
+    /// The scheduler has restarted, and waits until this time to hear from these executors.
+    Recovering(Vec<ExecutorId>, Time),
     /// The job is ending, and some of its processes have not gone yet.
     Stopping,
 }
@@ -58,12 +65,15 @@ impl Cluster {
         if job.finished_at.is_some() {
             return Vec::new();
         }
-        if !self.awaited.is_empty() {
-            return vec![whole(Reason::Recovering(self.awaited.iter().copied().collect()))];
+        if let Some(until) = self.recovery.gathers_until(self.now) {
+            return vec![whole(Reason::Recovering(self.recovery.awaited().collect(), until))];
         }
         let silent = self.executors_of(job).into_iter().filter(|id| !self.executors[id].connected);
-        let gives_up_at = |id| self.executors[&id].last_heard + self.settings.executor_timeout;
-        let mut waits: Vec<_> = silent.map(|id| whole(Reason::ExecutorSilent(id, gives_up_at(id)))).collect();
+        let mut waits: Vec<_> =
+            silent.map(|id| whole(Reason::ExecutorSilent(id, self.gives_up_at(id)))).collect();
+        let awaited = self.recovery.awaited_for(job.id);
+        let until = awaited.iter().map(|&id| self.gives_up_at(id)).max();
+        waits.extend(until.map(|until| whole(Reason::Recovering(awaited, until))));
         if job.ending.is_some() {
             waits.push(whole(Reason::Stopping));
             return waits;
@@ -100,7 +110,7 @@ impl Cluster {
                 let impossible = self
                     .admission
                     .why_impossible(&[self.task_request(job, stage).one_slot()])
-                    .filter(|_| job[stage].asking.is_none());
+                    .filter(|_| !self.questions.is_asked(job.id, stage));
                 Some(
                     impossible.map_or(Reason::Asking(question), |explanation| {
                         self.queued(job, leader, explanation)
@@ -132,6 +142,7 @@ impl Cluster {
             gang,
             can_fall_back: gang && can_fall_back(&job.plan, &job.region(leader)),
             pools,
+            shunned: self.blame.shunned(job.id, leader),
         }
     }
 }

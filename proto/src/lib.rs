@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod dial;
+pub mod frames;
 mod json;
 pub mod session;
 pub mod time;

@@ -1,22 +1,18 @@
-//! What the frames of an executor's session hold.
+//! The messages of an executor's session.
 //!
-//! Frames carry the core's own types, so that no second copy of them has to be kept in step.
+//! They carry the core's own types, so that no second copy of them has to be kept in step.
 
 use std::time::Duration;
 
 use gangway_common::ExecutorId;
 use gangway_common::protocol::{Hello, Order, Report};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tonic::Status;
-
-use crate::executor::Frame;
 
 /// The metadata key under which an executor gives [`VERSION`]. It is checked before any frame is read.
 pub const VERSION_KEY: &str = "gangway-version";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// From an executor. Each frame holds one.
+/// From an executor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Up {
     /// `public_key` is an ECDSA P-256 key, for the executor's certificate.
@@ -27,10 +23,10 @@ pub enum Up {
     Heartbeat(Duration),
 }
 
-/// From the scheduler. Each frame holds a list of them.
+/// From the scheduler, which sends them in lists.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Down {
-    /// The orders that bring the executor up to date follow in the same frame.
+    /// The orders that bring the executor up to date follow in the same list.
     Welcome {
         id: ExecutorId,
         reports: u64,
@@ -44,19 +40,4 @@ pub enum Down {
     Heard(Duration),
     /// The address of every scheduler that may lead.
     Schedulers(Vec<String>),
-}
-
-impl Frame {
-    pub fn of(message: &impl Serialize) -> Frame {
-        Frame {
-            payload: postcard::to_stdvec(message)
-                .expect("messages hold nothing that postcard refuses")
-                .into(),
-        }
-    }
-
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Status> {
-        postcard::from_bytes(&self.payload)
-            .map_err(|error| Status::invalid_argument(format!("bad frame: {error}")))
-    }
 }

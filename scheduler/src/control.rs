@@ -9,19 +9,19 @@ use futures::{StreamExt, TryStreamExt};
 use gangway_common::ExecutorId;
 use gangway_common::job_file::check_name;
 use gangway_proto::executor::{DownloadRequest, Frame, control_server};
+use gangway_proto::frames::Joiner;
 use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio::sync::{Semaphore, oneshot};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::core::Core;
 use crate::credentials::Credentials;
 use crate::driver::{Handle, stopping};
-use crate::sessions::SessionId;
+use crate::sessions::{Outlet, SessionId};
 use crate::uploads::Uploads;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
-/// Frames at least this large count against `BULK_BYTES` until they are written.
+/// Messages at least this large count against `BULK_BYTES` until they are written.
 const BULKY_FRAME: usize = 64 << 10;
 const BULK_BYTES: usize = 64 << 20;
 
@@ -57,7 +57,7 @@ impl control_server::Control for Control {
     ) -> Result<Response<Self::DownloadStream>, Status> {
         let parts =
             self.uploads.read(request.get_ref().sha256.parse().map_err(Status::invalid_argument)?).await?;
-        Ok(Response::new(parts.map_ok(|payload| Frame { payload }).boxed()))
+        Ok(Response::new(parts.map_ok(|payload| Frame { payload, ..Frame::default() }).boxed()))
     }
 
     async fn session(
@@ -71,14 +71,19 @@ impl control_server::Control for Control {
                 "the scheduler runs Gangway {VERSION} and this executor {theirs}; they must be the same"
             )));
         }
-        let mut frames = request.into_inner();
-        let first = tokio::time::timeout(HELLO_TIMEOUT, frames.message()).await.unwrap_or(Ok(None))?;
-        let Some(Up::Hello { hello, public_key }) = first.map(|frame| frame.read()).transpose()? else {
+        let (mut frames, mut joiner, mut first) = (request.into_inner(), Joiner::default(), None);
+        while first.is_none()
+            && let Some(frame) =
+                tokio::time::timeout(HELLO_TIMEOUT, frames.message()).await.unwrap_or(Ok(None))?
+        {
+            first = joiner.take(frame).await?;
+        }
+        let Some((Up::Hello { hello, public_key }, _)) = first else {
             return Err(Status::invalid_argument("a session starts with a hello"));
         };
         check_name(&hello.registration.name).map_err(Status::invalid_argument)?;
         let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
-        let (outlet, outgoing) = mpsc::unbounded_channel();
+        let (outlet, outgoing) = Outlet::new();
         let (answer, answered) = oneshot::channel();
         let (handle, credentials, bulk) = (self.handle.clone(), self.credentials.clone(), self.bulk.clone());
         // In a task of its own, so that the core hears of the disconnection even if this call is dropped.
@@ -100,7 +105,7 @@ impl control_server::Control for Control {
                 .await
         });
         answered.await.map_err(|_| stopping())??;
-        Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(|frame| Ok(Frame::of(&frame))).boxed()))
+        Ok(Response::new(outgoing.map(Ok).boxed()))
     }
 }
 
@@ -123,12 +128,13 @@ async fn receive(
     mut frames: Streaming<Frame>,
     bulk: Arc<Semaphore>,
 ) -> Result<(), Status> {
+    let mut joiner = Joiner::default();
     while let Some(frame) = frames.message().await? {
-        let permit = match frame.payload.len() {
+        let Some((message, bytes)) = joiner.take::<Up>(frame).await? else { continue };
+        let permit = match bytes {
             ..BULKY_FRAME => None,
             bytes => bulk.clone().acquire_many_owned(bytes.min(BULK_BYTES) as u32).await.ok(),
         };
-        let message: Up = frame.read()?;
         let apply = move |core: &mut Core| {
             if !core.sessions.is_live(id, session) {
                 return;

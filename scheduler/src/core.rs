@@ -140,6 +140,9 @@ impl Core {
         self.sessions.open(id, session, outlet);
         self.sessions.queue(id, Down::Welcome { id, reports: welcome.reports, certificate, timeout });
         self.sessions.name_schedulers(id);
+        // The executor waits only so long for its welcome, and new work can bring large plans.
+        self.collect_effects();
+        self.sessions.seal(id);
         Ok(id)
     }
 

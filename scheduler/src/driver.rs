@@ -62,17 +62,15 @@ fn cannot_write(error: &anyhow::Error) -> Status {
 pub struct Driver {
     config: Config,
     storage: Storage,
-    clock: Clock,
     events: mpsc::Receiver<Event>,
     epoch: Epoch,
 }
 
 impl Driver {
     pub fn open(config: Config, storage: Storage) -> anyhow::Result<(Driver, Handle)> {
-        let clock = Clock::starting_at(storage.now());
-        let epoch = Epoch::begin(&config, &storage, clock)?;
+        let epoch = Epoch::begin(&config, &storage, Clock::starting_at(storage.now()))?;
         let (sender, events) = mpsc::channel(4 * EVENTS_PER_BATCH);
-        Ok((Driver { config, storage, clock, events, epoch }, Handle(sender)))
+        Ok((Driver { config, storage, events, epoch }, Handle(sender)))
     }
 
     pub fn core(&self) -> &Core {
@@ -81,9 +79,9 @@ impl Driver {
 
     /// After a commit fails, memory is ahead of the disk. So it is dropped and read again, as in a restart.
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Driver { config, storage, clock, mut events, mut epoch } = self;
+        let Driver { config, storage, mut events, mut epoch } = self;
         loop {
-            let result = epoch.run(&mut events, clock, &shutdown).await;
+            let (result, clock) = (epoch.run(&mut events, &shutdown).await, epoch.clock);
             if storage.is_shared() {
                 // Callers try again, and find whichever scheduler leads next.
                 drop(events);
@@ -119,6 +117,7 @@ impl Driver {
 /// The core from one reading of the journal until it stops or a commit fails.
 struct Epoch {
     core: Core,
+    clock: Clock,
     storage: Storage,
     committer: Committer,
     commits: mpsc::UnboundedReceiver<anyhow::Result<Committed>>,
@@ -142,6 +141,7 @@ impl Epoch {
         let committer = Committer::start(journal, storage.output_writer(), results)?;
         let (frames, replies) = (VecDeque::new(), VecDeque::new());
         Ok(Epoch {
+            clock: clock.not_before(core.cluster.now()),
             core,
             storage: storage.clone(),
             committer,
@@ -158,10 +158,9 @@ impl Epoch {
     async fn run(
         &mut self,
         events: &mut mpsc::Receiver<Event>,
-        clock: Clock,
         shutdown: &CancellationToken,
     ) -> anyhow::Result<()> {
-        let mut batch: Vec<Event> = Vec::new();
+        let (clock, mut batch): (_, Vec<Event>) = (self.clock, Vec::new());
         loop {
             if !self.storage.may_lead() {
                 return Ok(());
@@ -231,7 +230,7 @@ impl Epoch {
         }
         while let Some((_, outlet, frame)) = self.frames.pop_front_if(|(batch, ..)| *batch <= self.committed)
         {
-            _ = outlet.send(frame);
+            outlet.send(frame);
         }
         while let Some((_, reply)) = self.replies.pop_front_if(|(batch, _)| *batch <= self.committed) {
             reply(Ok(()));

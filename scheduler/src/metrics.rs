@@ -114,8 +114,11 @@ fn gauges(cluster: &Cluster, waiting: &Depth) -> [(&'static str, &'static str, F
     for (state, count) in Vcores::NAMES.into_iter().zip(Vcores::of_cluster(cluster).0) {
         add(&vcores, &[("state", state)], count);
     }
-    add(&executors, &[("state", "ready")], 0);
-    for id in cluster.executors() {
+    // So that an alert has a series to watch.
+    ["ready", "set_aside", "unhealthy", "down"]
+        .into_iter()
+        .for_each(|state| add(&executors, &[("state", state)], 0));
+    for id in cluster.listed_executors() {
         add(&executors, &[("state", &views::executor_state(cluster, id).to_string())], 1);
     }
     for pool in cluster.pools().iter().map(|pool| pools::view(pool, "")) {

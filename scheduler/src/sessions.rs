@@ -1,12 +1,33 @@
 //! The live connection of each executor, and the messages that wait to go out on it.
 
+use futures::{Stream, StreamExt};
 use gangway_common::ExecutorId;
+use gangway_proto::executor::Frame;
+use gangway_proto::frames;
 use gangway_proto::session::Down;
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
-/// Sends one frame to an executor. Dropping the last of these ends the session.
-pub type Outlet = UnboundedSender<Vec<Down>>;
+/// Sends to an executor. Dropping the last of these ends the session.
+#[derive(Clone)]
+pub struct Outlet {
+    in_order: UnboundedSender<Vec<Down>>,
+    /// Passes a long message that is on its way.
+    urgent: UnboundedSender<Frame>,
+}
+
+impl Outlet {
+    pub fn new() -> (Outlet, impl Stream<Item = Frame>) {
+        let ((in_order, messages), (urgent, short)) = (unbounded_channel(), unbounded_channel());
+        let messages = UnboundedReceiverStream::new(messages).flat_map(frames::split);
+        (Outlet { in_order, urgent }, futures::stream::select(UnboundedReceiverStream::new(short), messages))
+    }
+
+    pub fn send(&self, messages: Vec<Down>) {
+        _ = self.in_order.send(messages);
+    }
+}
 
 /// Tells one connection of an executor from the next.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +38,8 @@ pub struct Sessions {
     live: FxHashMap<ExecutorId, (SessionId, Outlet)>,
     /// Bound to a connection as they are queued, so that none reaches a later one.
     queued: FxHashMap<ExecutorId, (Outlet, Vec<Down>)>,
+    /// Lists that nothing more is to be added to.
+    sealed: Vec<(Outlet, Vec<Down>)>,
     /// Empty unless there is a standby.
     schedulers: Vec<String>,
 }
@@ -47,10 +70,10 @@ impl Sessions {
         self.live.get(&id).is_some_and(|(live, _)| *live == session)
     }
 
-    /// For messages that need not keep their order with the others.
+    /// For short messages that need not keep their order with the others.
     pub fn send_now(&self, id: ExecutorId, message: Down) {
         if let Some((_, outlet)) = self.live.get(&id) {
-            _ = outlet.send(vec![message]);
+            _ = outlet.urgent.send(Frame::of(&vec![message]));
         }
     }
 
@@ -60,7 +83,12 @@ impl Sessions {
         }
     }
 
+    /// Has what is queued for the executor sent apart from what follows.
+    pub fn seal(&mut self, id: ExecutorId) {
+        self.sealed.extend(self.queued.remove(&id));
+    }
+
     pub fn take_queued(&mut self) -> Vec<(Outlet, Vec<Down>)> {
-        std::mem::take(&mut self.queued).into_values().collect()
+        self.sealed.drain(..).chain(std::mem::take(&mut self.queued).into_values()).collect()
     }
 }

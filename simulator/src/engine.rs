@@ -91,11 +91,7 @@ impl<'a> Engine<'a> {
     pub fn register(&mut self, name: String, vcores: u32, pooled: bool) -> Option<ExecutorId> {
         let registration =
             Registration { name, capacity: Amounts::vcores(vcores), pooled, ..Registration::default() };
-        let id = self
-            .cluster
-            .hello(Hello { registration, id: None, jobs: Vec::new(), leaving: false, attempts: Vec::new() })
-            .ok()?
-            .id;
+        let id = self.cluster.hello(Hello { registration, ..Hello::default() }).ok()?.id;
         self.executors.insert(id, (self.executors.len() as u32, 0));
         Some(id)
     }

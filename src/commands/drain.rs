@@ -16,7 +16,7 @@ pub struct Args {
     /// Return only when they run no task and hold no output that a job needs
     #[arg(long, conflicts_with = "undo")]
     wait: bool,
-    /// Give them work again
+    /// Give them work again, also if they were set aside for failing tasks
     #[arg(long)]
     undo: bool,
 }
@@ -56,7 +56,7 @@ impl Args {
 /// What keeps it from being drained.
 fn awaited(executor: &v1::Executor) -> Option<String> {
     Some(match (executor.state(), executor.used_vcores, executor.paused_tasks) {
-        (v1::ExecutorState::Drained, ..) => return None,
+        (v1::ExecutorState::Drained | v1::ExecutorState::Down, ..) => return None,
         (v1::ExecutorState::Draining, 0, 0) => "it holds output that a job still needs".into(),
         (v1::ExecutorState::Draining, 0, paused) => format!("it has {}", count(paused, "paused task")),
         (v1::ExecutorState::Draining, used, _) => format!("tasks still run on {}", count(used, "vcore")),

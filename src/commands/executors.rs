@@ -44,6 +44,7 @@ impl Args {
                 executor.reserved_for.as_ref().map_or("-".into(), reserved),
                 labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
                 executor.taints.join(","),
+                executor.reason.clone().unwrap_or_default(),
             ]
         };
         print::table(
@@ -58,6 +59,7 @@ impl Args {
                 "RESERVED",
                 "LABELS",
                 "TAINTS",
+                "REASON",
             ],
             executors.iter().map(row),
         )?;

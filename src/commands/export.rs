@@ -19,7 +19,9 @@ pub struct Args {}
 
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
-        let executors = client.executors().await?.executors.iter().map(|executor| executor.vcores).collect();
+        let mut executors = client.executors().await?.executors;
+        executors.retain(|executor| executor.state() != v1::ExecutorState::Down);
+        let executors = executors.iter().map(|executor| executor.vcores).collect();
         let mut workload = Workload { executors, ..Workload::default() };
         ensure!(
             !workload.executors.is_empty(),

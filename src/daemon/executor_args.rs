@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gangway_common::units::{parse_duration, parse_size};
-use gangway_executor::Config;
+use gangway_executor::{Config, HealthCheck};
 
 use super::offer_args::OfferArgs;
 
@@ -28,6 +28,17 @@ pub struct ExecutorArgs {
     /// How long running tasks get to finish after the executor gets SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
     drain_grace: Duration,
+    /// A shell command that must succeed for the executor to get work. It runs at start, now and then, and
+    /// after a task fails. The last line that it prints is shown as the reason
+    #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    health_check: Option<String>,
+    /// How often the health check runs. While it fails, that is at least every 5s
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_interval, requires = "health_check")]
+    health_interval: Duration,
+}
+
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|interval| !interval.is_zero()).ok_or("it must be above zero".into())
 }
 
 impl ExecutorArgs {
@@ -51,6 +62,10 @@ impl ExecutorArgs {
             disk_quota: self.disk_quota,
             kill_grace: self.kill_grace,
             drain_grace: self.drain_grace,
+            health_check: self
+                .health_check
+                .clone()
+                .map(|command| HealthCheck { command, interval: self.health_interval }),
             leave_after: None,
             pooled: false,
         })

@@ -28,7 +28,8 @@ fn to_scheduler(access: &Access) -> Connection {
 }
 
 async fn session(access: &Access, version: &'static str, payload: &'static [u8]) -> Code {
-    let mut request = Request::new(futures::stream::iter([Frame { payload: payload.into() }]));
+    let mut request =
+        Request::new(futures::stream::iter([Frame { payload: payload.into(), ..Frame::default() }]));
     request.metadata_mut().insert(VERSION_KEY, version.parse().unwrap());
     ControlClient::new(to_scheduler(access)).session(request).await.unwrap_err().code()
 }

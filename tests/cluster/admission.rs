@@ -32,7 +32,7 @@ fn gangs_start_in_the_order_of_their_submission() {
 
 #[test]
 fn a_retry_does_not_take_a_vcore_that_was_drained_for_a_gang() {
-    let cluster = Cluster::new(&[2, 2], QUICK);
+    let cluster = Cluster::new(&[4], QUICK);
     let script = format!("echo try$GANGWAY_ATTEMPT >> order; {}; [ $GANGWAY_ATTEMPT = 2 ]", gate("fail"));
     let flaky = cluster.submit_script("--retries 1", &script);
     cluster.submit_script("-n 3", &gate("go"));

@@ -26,7 +26,10 @@ fn a_script_prints_and_ends_as_it_does_in_plain_bash() {
         ("x=$(false; echo a); echo b", 1),
         ("(exit 3) | cat; echo b", 3),
         ("bash lenient.sh; env | grep -c -e ^SHELLOPTS -e ^BASHOPTS || true", 0),
-        ("f() { echo a | cat; }; declare -f f; trap -p; echo $- $# $LINENO; shopt inherit_errexit", 0),
+        (
+            "f() { echo a | cat; }; declare -f f; trap -p ERR EXIT PIPE DEBUG; echo $- $# $LINENO; shopt inherit_errexit",
+            0,
+        ),
         ("trap 'echo trapped' ERR; f() { false; }; f", 1),
         ("echo a\r\necho b", 0),
         ("\n#!/bin/false\necho a comment", 0),

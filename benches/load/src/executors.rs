@@ -7,6 +7,7 @@ use gangway_common::Amounts;
 use gangway_common::protocol::{Hello, Order, Outcome, Registration, Report, Usage};
 use gangway_proto::executor::Frame;
 use gangway_proto::executor::control_client::ControlClient;
+use gangway_proto::frames::Joiner;
 use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
 use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
@@ -20,8 +21,7 @@ static JOINING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(32);
 
 pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()> {
     let registration = Registration { name, capacity: Amounts::vcores(vcores), ..Registration::default() };
-    let hello =
-        Box::new(Hello { registration, id: None, jobs: Vec::new(), leaving: false, attempts: Vec::new() });
+    let hello = Box::new(Hello { registration, ..Hello::default() });
     let public_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.der_bytes().to_vec();
     let (up, frames) = mpsc::unbounded_channel();
     up.send(Frame::of(&Up::Hello { hello, public_key }))?;
@@ -37,6 +37,7 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
         .into_inner();
     drop(joining);
     let (mut heartbeats, mut first) = (tokio::time::interval(HEARTBEAT), 1);
+    let mut joiner = Joiner::default();
     loop {
         let frame = tokio::select! {
             frame = down.message() => frame?.ok_or_else(|| anyhow::anyhow!("the scheduler has gone"))?,
@@ -45,7 +46,8 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
                 continue;
             }
         };
-        let launches = frame.read::<Vec<Down>>()?.into_iter().flat_map(|message| match message {
+        let Some((messages, _)) = joiner.take::<Vec<Down>>(frame).await? else { continue };
+        let launches = messages.into_iter().flat_map(|message| match message {
             Down::Order(Order::Launch(launch)) => vec![launch],
             Down::Order(Order::LaunchInTurn { launches, .. }) => launches,
             _ => Vec::new(),

@@ -19,27 +19,44 @@ pub fn order(plan: &Plan) -> Result<Vec<usize>, Refusal> {
 /// Checks all that depends on how many tasks there are, which `each` can decide late.
 pub fn check_sizes(plan: &Plan, is_open: impl Fn(StageId) -> bool) -> Result<(), Refusal> {
     let mut in_job = 0;
-    for region in regions(plan) {
-        let mut in_region = 0;
-        for &id in &region.stages {
-            let (stage, tasks) = (&plan[id], plan[id].tasks);
-            (in_job, in_region) = (in_job + u64::from(tasks), in_region + u64::from(tasks));
+    for id in plan.stage_ids() {
+        in_job += u64::from(plan[id].tasks);
+        check_job_size(in_job).map_err(|cause| (id, cause))?;
+    }
+    regions(plan).iter().try_for_each(|region| check_region_size(plan, &region.stages, region.gang, &is_open))
+}
 
-            let cause = match (stage.tasks_per_executor, stage.max_parallel) {
-                _ if in_job > limits::TASKS => format!("a job may have at most {} tasks", limits::TASKS),
-                _ if region.gang && in_region > limits::GANG_TASKS => {
-                    format!("a gang may have at most {} tasks", limits::GANG_TASKS)
-                }
-                (Some(each), _) if !tasks.is_multiple_of(each) && !is_open(id) => {
-                    format!("its {tasks} tasks cannot be divided into {each} for each executor")
-                }
-                (_, Some(most)) if region.gang && most < tasks => {
-                    format!("`max_parallel` is below its {tasks} tasks, which as a gang must all run at once")
-                }
-                _ => continue,
-            };
-            return Err((id, cause));
-        }
+pub fn check_job_size(tasks: u64) -> Result<(), String> {
+    if tasks > limits::TASKS {
+        Err(format!("a job may have at most {} tasks", limits::TASKS))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_region_size(
+    plan: &Plan,
+    stages: &[StageId],
+    gang: bool,
+    is_open: impl Fn(StageId) -> bool,
+) -> Result<(), Refusal> {
+    let mut in_region = 0;
+    for &id in stages {
+        let (stage, tasks) = (&plan[id], plan[id].tasks);
+        in_region += u64::from(tasks);
+        let cause = match (stage.tasks_per_executor, stage.max_parallel) {
+            _ if gang && in_region > limits::GANG_TASKS => {
+                format!("a gang may have at most {} tasks", limits::GANG_TASKS)
+            }
+            (Some(each), _) if !tasks.is_multiple_of(each) && !is_open(id) => {
+                format!("its {tasks} tasks cannot be divided into {each} for each executor")
+            }
+            (_, Some(most)) if gang && most < tasks => {
+                format!("`max_parallel` is below its {tasks} tasks, which as a gang must all run at once")
+            }
+            _ => continue,
+        };
+        return Err((id, cause));
     }
     Ok(())
 }

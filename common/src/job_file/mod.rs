@@ -17,7 +17,7 @@ use bytesize::ByteSize;
 
 pub use error::JobFileError;
 pub use files::{Upload, Uploads, check_items};
-pub use graph::check_sizes;
+pub use graph::{check_job_size, check_region_size};
 pub use syntax::read_yaml;
 
 use self::error::{Fault, line};
@@ -121,7 +121,7 @@ impl JobFile<'_> {
         links::inherit_counts(&mut plan, &written, &order);
         plan.stage_ids().try_for_each(|id| links::check_counts(&plan, id, &written[id.index()]))?;
         graph::check_regions(&plan)
-            .and_then(|()| check_sizes(&plan, |id| plan.has_open_count(id)))
+            .and_then(|()| graph::check_sizes(&plan, |id| plan.has_open_count(id)))
             .map_err(at_stage)?;
         Ok(plan)
     }
@@ -135,7 +135,7 @@ impl JobFile<'_> {
         let (mut stages, mut bytes, mut outputs) = (Vec::new(), 0, BTreeMap::new());
         for written in written {
             let stage = written.resolve(self, &rules)?;
-            bytes += stage::text_bytes(&stage);
+            bytes += written.link_bytes() + stage::text_bytes(&stage);
             if bytes > limits::EXPANDED_BYTES {
                 let most = ByteSize(limits::EXPANDED_BYTES as u64);
                 return Err(Fault::at(

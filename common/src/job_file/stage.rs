@@ -25,15 +25,25 @@ pub fn text_bytes(stage: &Stage) -> usize {
         Run::Arguments(arguments) => arguments,
     };
     let env = stage.env.iter().flat_map(|(name, value)| [name, value]);
-    let texts = command.iter().chain(env).chain(&stage.input).chain([&stage.workdir]);
+    let output = stage.output.as_ref().map(|output| &output.folder);
+    let texts =
+        command.iter().chain(env).chain(&stage.input).chain([&stage.workdir, &stage.subfolder]).chain(output);
     let items = match &stage.each {
         Some(Each::List(texts) | Each::Glob(texts)) => texts,
         Some(Each::Lines(file)) => std::slice::from_ref(file),
         None => &[],
     };
     let texts = texts.chain(items).chain(&stage.secrets).chain(stage.resources.named.keys());
-    let entries = placement::size(&stage.rules) + stage.artifacts.len();
-    texts.map(|text| size_of::<String>() + text.len()).sum::<usize>() + 128 * entries
+    // These hold texts at many depths, and are journaled as JSON.
+    let nested = match placement::size(&stage.rules) + stage.artifacts.len() + stage.success.iter().len() {
+        0 => 0,
+        entries => {
+            let json =
+                serde_json::to_vec(&(&stage.rules, &stage.artifacts, &stage.success)).unwrap_or_default();
+            json.len().max(128 * entries)
+        }
+    };
+    texts.map(|text| size_of::<String>() + text.len()).sum::<usize>() + nested
 }
 
 /// A stage's own fields, over the job's defaults.
@@ -238,6 +248,16 @@ impl<'a> Written<'a> {
     }
 
     /// The entries of `from`, each with its line.
+    /// Roughly what its `from` and `after` take in memory, once they are resolved.
+    pub fn link_bytes(&self) -> usize {
+        let key = self.get(|stage| &stage.key).map_or(0, String::len);
+        let edge = |(_, source): (u64, &syntax::Source)| {
+            128 + source.key.as_ref().map_or(key, String::len) + source.name.as_ref().map_or(0, String::len)
+        };
+        self.sources().into_iter().map(edge).sum::<usize>()
+            + 16 * entries(self.get(|stage| &stage.after)).len()
+    }
+
     pub fn sources(&self) -> Vec<(u64, &'a syntax::Source)> {
         entries(self.get(|stage| &stage.from))
     }

@@ -67,6 +67,8 @@ pub enum Exclusion {
     Taint(Taint),
     /// It offers none of this named resource.
     Lacks(String),
+    /// The work has failed there, and another executor could run it.
+    FailedThere,
 }
 
 impl Rules {
@@ -113,6 +115,7 @@ impl fmt::Display for Exclusion {
             Exclusion::Affinity => f.write_str("no required term of `affinity` matches"),
             Exclusion::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
             Exclusion::Lacks(name) => write!(f, "the resource `{name}` is not offered"),
+            Exclusion::FailedThere => f.write_str("it has failed there, and waits for another executor"),
         }
     }
 }

@@ -123,14 +123,6 @@ impl Plan {
             .is_some_and(|first| matches!(self[first].each, Some(Each::Glob(_) | Each::Lines(_))))
     }
 
-    /// Gives `tasks` to every stage that has the items of `first`.
-    pub fn set_count(&mut self, first: StageId, tasks: u32) {
-        self.stages
-            .iter_mut()
-            .filter(|stage| stage.follows == Some(first))
-            .for_each(|stage| stage.tasks = tasks);
-    }
-
     /// For each stage, those that read it or come after it.
     pub fn downstream(&self) -> Vec<Vec<StageId>> {
         let mut downstream = vec![Vec::new(); self.stages.len()];

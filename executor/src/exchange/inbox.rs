@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gangway_common::plan::{Partition, Plan, Reader};
+use gangway_common::plan::{Partition, Reader};
 use gangway_common::protocol::{GangLayout, Outcome};
 use gangway_common::{AttemptId, StageId, TaskId};
 use gangway_proto::executor::{Channel, Delivery};
@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::Exchange;
 use super::files::{Disk, Kept, ScratchFile, disk_failure};
+use crate::counted_plan::CountedPlan;
 
 /// How many pieces may wait for a reader before its writers do.
 const DEPTH: usize = 8;
@@ -93,7 +94,7 @@ impl Exchange {
     /// A task gets one for each name among its pipelined inputs, and one for those that have none.
     pub fn open_inboxes(
         self: &Arc<Self>,
-        plan: &Plan,
+        plan: &CountedPlan,
         layout: &GangLayout,
     ) -> (Arc<InboxRegistration>, BTreeMap<TaskId, Vec<Inbox>>) {
         let (mut keys, mut all) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());

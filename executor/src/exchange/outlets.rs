@@ -4,7 +4,6 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gangway_common::plan::Plan;
 use gangway_common::protocol::{Failure, GangLayout, Outcome};
 use gangway_common::{ExecutorId, TaskAttempt};
 use gangway_proto::executor::{Channel, Delivery, Piece};
@@ -14,6 +13,7 @@ use super::files::disk_failure;
 use super::link::Link;
 use super::router::Router;
 use super::store::{JobStore, RunWriter, Stored};
+use crate::counted_plan::CountedPlan;
 
 /// Dropping it without [`Self::finish`] leaves no file, and tells no reader that its input has ended.
 pub struct Outlets {
@@ -35,14 +35,14 @@ enum Sink {
 impl Outlets {
     pub fn open(
         exchange: &Exchange,
-        plan: &Plan,
+        plan: &CountedPlan,
         id: TaskAttempt,
         layout: Option<&GangLayout>,
     ) -> Result<Outlets, Outcome> {
         let (store, writer) = (exchange.store(id.job), id.task.index);
         let mut outlets = Vec::new();
         for (outlet, &reader) in (0..).zip(&plan[id.task.stage].readers) {
-            let (edge, readers) = (plan.edge(reader), plan[reader.stage].tasks);
+            let (edge, readers) = (plan.uncounted().edge(reader), plan[reader.stage].tasks);
             let router = Router::new(edge, writer, readers, store.disk.clone());
             let sink = match layout.and_then(|layout| layout.executors_of(reader.stage)) {
                 None => Sink::Materialized(RunWriter::new(id, outlet, router.partitions())),

@@ -88,7 +88,7 @@ impl Task {
                     self.program.claim(self.id.task.stage),
                 ))
                 .await
-                .map_err(|error| self.unwritable(error))?,
+                .map_err(|error| self.lacks(self.unwritable(error)))?,
             ),
             None => None,
         };
@@ -99,7 +99,7 @@ impl Task {
                 reading.last_words.lock().push(&chunk);
             }
             if let Some(part) = &mut part {
-                Box::pin(part.write(chunk.clone())).await.map_err(|error| self.unwritable(error))?;
+                Box::pin(part.write(chunk.clone())).await.map_err(|error| failed(self.unwritable(error)))?;
             }
             if stage.is_final() {
                 self.send(Stream::Stdout, chunk).await;
@@ -128,14 +128,14 @@ impl Task {
             }
         };
         if let Some(part) = part {
-            Box::pin(part.finish(has_lease)).await.map_err(|error| self.unwritable(error))?;
+            Box::pin(part.finish(has_lease)).await.map_err(|error| failed(self.unwritable(error)))?;
         }
         Ok(Outcome::Succeeded { digest })
     }
 
-    fn unwritable(&self, error: std::io::Error) -> Outcome {
+    fn unwritable(&self, error: std::io::Error) -> String {
         let folder = self.stage().output.as_ref().map_or("", |output| &output.folder);
-        failed(format!("cannot write to its `output` {folder}: {error}"))
+        format!("cannot write to its `output` {folder}: {error}")
     }
 
     /// Sends the head of the log whole. After that the task never waits for its log: if it writes more

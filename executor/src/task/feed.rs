@@ -154,11 +154,15 @@ impl Task {
             Origin::Artifact(path) => (PathBuf::from(self.workdir()).join(input::as_path(path)), None),
             Origin::Object(..) => (PathBuf::new(), None),
             Origin::Fetched(source) => {
-                let (_, cached) = self.worker.cache.get(source, false).await.map_err(failed)?;
+                let (_, cached) =
+                    self.worker.cache.get(source, false).await.map_err(|cause| self.lacks(cause))?;
                 (cached.file(), Some(cached))
             }
         };
-        let unreadable = |error| failed(format!("cannot read {}: {error}", input::name_of(&file.origin)));
+        let unreadable = |error: std::io::Error| {
+            let cause = format!("cannot read {}: {error}", input::name_of(&file.origin));
+            if error.kind() == std::io::ErrorKind::NotFound { self.lacks(cause) } else { failed(cause) }
+        };
         let (expected, format) = (file.clone(), self.stage().format());
         let mut cut =
             off_loop(move || Cut::open(&path, expected, starts, format)).await.map_err(unreadable)?;

@@ -67,6 +67,10 @@ fn failed(cause: String) -> Outcome {
     Outcome::Failed(Failure::Other(cause))
 }
 
+fn unstarted(error: &io::Error) -> Outcome {
+    Outcome::Unstarted(format!("its executor could not start it: {error}"))
+}
+
 impl Task {
     pub async fn provide_and_run(mut self, mut steering: watch::Receiver<Steering>) -> bool {
         unless_stopped(&mut steering, provide(std::slice::from_mut(&mut self))).await;
@@ -79,6 +83,10 @@ impl Task {
         let (outcome, ran) = self.start(keeper, &mut steering).await.unwrap_or_else(|error| {
             (Outcome::Interrupted(format!("its executor could not run it: {error}")), None)
         });
+        if matches!(outcome, Outcome::Failed(_) | Outcome::Unstarted(_) | Outcome::Interrupted(_)) {
+            // First, since a failure on an unhealthy machine costs no retry.
+            unless_stopped(&mut steering, Box::pin(self.worker.health.check(&self.worker.outbox))).await;
+        }
         let succeeded = matches!(outcome, Outcome::Succeeded { .. });
         self.report(outcome, ran);
         succeeded
@@ -100,9 +108,12 @@ impl Task {
         steering: &mut watch::Receiver<Steering>,
     ) -> io::Result<(Outcome, Ran)> {
         _ = steering.wait_for(|steering| steering.wish != Wish::Wait).await;
-        let keeper = keeper?;
+        let keeper = match keeper {
+            Ok(keeper) => keeper,
+            Err(error) => return Ok((unstarted(&error), None)),
+        };
         let named = match self.provisions.failure.take() {
-            Some(cause) => Err(failed(cause)),
+            Some(cause) => Err(Outcome::Unstarted(cause)),
             None => {
                 unless_stopped(steering, self.fetch_named_inputs()).await.unwrap_or(Err(Outcome::Stopped))
             }
@@ -117,6 +128,11 @@ impl Task {
                 Ok((outcome, None))
             }
         }
+    }
+
+    /// For a file or folder that this executor cannot open, though another could. The process has begun by then.
+    fn lacks(&self, cause: String) -> Outcome {
+        if self.stage().rerun { Outcome::Unstarted(cause) } else { failed(cause) }
     }
 
     pub fn stage(&self) -> &Stage {

@@ -11,13 +11,14 @@ use tokio::sync::OnceCell;
 
 use super::Task;
 use super::script::ScriptFile;
+use crate::counted_plan::CountedPlan;
 use crate::keeper::Spawn;
 use crate::off_loop;
 use crate::work_dir::WorkDir;
 
 /// A job's plan, with each stage's script written when it is first needed.
 pub struct Program {
-    pub plan: Arc<Plan>,
+    pub plan: Arc<CountedPlan>,
     scripts: Vec<OnceLock<ScriptFile>>,
     /// For each stage with `output`, what marks the folder as this job's.
     pub claims: Vec<OnceLock<Arc<str>>>,
@@ -30,7 +31,7 @@ impl Program {
         Program {
             claims: vec![OnceLock::new(); plan.stages.len()],
             scripts: plan.stages.iter().map(|_| OnceLock::new()).collect(),
-            plan,
+            plan: Arc::new(CountedPlan::new(plan)),
             pins: Mutex::default(),
         }
     }

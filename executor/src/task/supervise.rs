@@ -12,7 +12,7 @@ use super::capture::Reading;
 use super::feed::variable_for;
 use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
-use super::{Ran, Task, pmi, shutdown};
+use super::{Ran, Task, pmi, shutdown, unstarted};
 use crate::artifacts::PrivateFolder;
 use crate::exchange::ScratchFile;
 use crate::keeper::{Command, End, Event, Exit, Keeper};
@@ -36,8 +36,11 @@ impl Task {
         let mut inboxes =
             self.member.as_mut().map(|member| std::mem::take(&mut member.inboxes)).unwrap_or_default();
         let this = &*self;
-        let (Pipes { inputs, pmi }, theirs) =
-            Pipes::new(this.stage(), inboxes.iter().filter_map(|inbox| inbox.name.as_ref()))?;
+        let names = inboxes.iter().filter_map(|inbox| inbox.name.as_ref());
+        let (Pipes { inputs, pmi }, theirs) = match Pipes::new(this.stage(), names) {
+            Ok(pipes) => pipes,
+            Err(error) => return Ok((unstarted(&error), None)),
+        };
         let mut spawn = this.spawn(&steering.borrow().ports);
         spawn.inputs = inputs.iter().map(|(name, _)| name.as_deref().map(variable_for)).collect();
         for (variable, file) in named {
@@ -184,7 +187,7 @@ impl Task {
             (&End::Code(code), _) => Failure::Exit(code),
             (&End::Signal(signal), _) => Failure::Signal(signal),
             (End::TimeLimit, _) => Failure::TimeLimit,
-            (End::NotStarted(cause), _) => Failure::Other(cause.clone()),
+            (End::NotStarted(cause), _) => return Err(Outcome::Unstarted(cause.clone())),
         };
         Err(Outcome::Failed(failure))
     }

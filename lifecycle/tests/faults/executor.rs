@@ -9,11 +9,9 @@ use gangway_common::protocol::{
     GangLayout, Handover, HeldAttempt, HeldState, Hello, Location, Order, Outcome, Registration, Report,
 };
 use gangway_common::questions::{Answer, Question};
-use gangway_common::{Amounts, AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId, Time};
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId, Time};
 
-use crate::scheduler::{Down, TIMEOUT, Up};
-
-pub const VCORES: u32 = 2;
+use crate::scheduler::{Down, Up};
 
 #[derive(Default)]
 pub struct Executor {
@@ -23,6 +21,8 @@ pub struct Executor {
     pub files: BTreeMap<TaskAttempt, u64>,
     pub tasks: BTreeMap<TaskAttempt, Task>,
     pub lease: Time,
+    timeout: Duration,
+    unhealthy: Option<String>,
     pub adopting: Vec<Handover>,
     /// Numbered from `committed + 1`.
     reports: VecDeque<(Report, Option<HeldAttempt>)>,
@@ -46,16 +46,9 @@ pub struct Task {
 }
 
 impl Executor {
-    pub fn hello(&mut self, name: usize, now: Time) -> Up {
+    pub fn hello(&mut self, registration: &Registration, now: Time) -> Up {
         (self.sent, self.said_hello) = (None, now);
-        let (name, capacity) = (name.to_string(), Amounts::vcores(VCORES));
-        let registration = Registration {
-            home: name.clone(),
-            life: *self.life.get_or_insert(now.0),
-            name,
-            capacity,
-            ..Registration::default()
-        };
+        let registration = Registration { life: *self.life.get_or_insert(now.0), ..registration.clone() };
         let ended = (self.committed + 1..).zip(&self.reports).filter_map(|(number, (_, held))| {
             Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? })
         });
@@ -65,6 +58,7 @@ impl Executor {
             id: self.id,
             jobs: self.plans.keys().copied().collect(),
             leaving: false,
+            unhealthy: self.unhealthy.clone(),
             attempts,
         })
     }
@@ -83,7 +77,8 @@ impl Executor {
 
     pub fn hear(&mut self, message: Down) {
         match message {
-            Down::Welcome(welcome) => {
+            Down::Welcome(welcome, timeout) => {
+                self.timeout = timeout;
                 self.hear(Down::Committed(welcome.reports));
                 (self.id, self.sent) = (Some(welcome.id), Some(0));
                 self.hear(Down::Heard(self.said_hello));
@@ -93,7 +88,7 @@ impl Executor {
                 self.committed += done as u64;
                 self.sent = self.sent.map(|sent| sent.saturating_sub(done));
             }
-            Down::Heard(sent) => self.lease = sent + TIMEOUT.mul_f64(0.8),
+            Down::Heard(sent) => self.lease = sent + self.timeout.mul_f64(0.8),
             Down::Order(order) => self.obey(order),
             Down::GivenUp => *self = Executor::default(),
             Down::Closed => {}
@@ -103,6 +98,10 @@ impl Executor {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Job { job, plan } => _ = self.plans.insert(job, plan),
+            Order::Counts { job, counts } => {
+                let plan = Arc::make_mut(self.plans.get_mut(&job).unwrap());
+                counts.into_iter().for_each(|(stage, tasks)| plan.stages[stage.index()].tasks = tasks);
+            }
             Order::Peer { .. } | Order::PeerGone(_) | Order::Tell { .. } => {}
             Order::Ask { job, stage, question } => {
                 let answer = match question {
@@ -184,6 +183,13 @@ impl Executor {
         let task =
             Task { number, state, stopping: false, has_run: false, behind: Vec::new(), layout, sources };
         assert!(self.tasks.insert(id, task).is_none(), "an attempt was launched twice");
+    }
+
+    pub fn check_health(&mut self, is_healthy: bool) {
+        let unhealthy = (!is_healthy).then(|| "it is ill".to_owned());
+        if std::mem::replace(&mut self.unhealthy, unhealthy.clone()) != unhealthy {
+            self.report(Report::Health(unhealthy.map_or(Ok(()), Err)));
+        }
     }
 
     pub fn report(&mut self, report: Report) {

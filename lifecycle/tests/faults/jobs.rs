@@ -9,8 +9,9 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-/// A gentle job has no cause to fail, or to run a task twice.
-pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
+/// A gentle job has no cause to fail, or to run a task twice. With `retries`, every stage may run again and
+/// has just that many.
+pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool, retries: Option<u32>) -> Plan {
     loop {
         let mode = ["blocking", "blocking", "pipelined"].choose(rng).unwrap();
         let on_failure = ["stop", "continue"].choose(rng).unwrap();
@@ -48,7 +49,8 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
                     .choose(rng)
                     .unwrap();
             let input = if from.is_empty() && rng.random() { "data" } else { "null" };
-            let (rerun, restartable) = (rng.random_ratio(19, 20), !gentle && rng.random_ratio(1, 6));
+            let (rerun, restartable) =
+                (rng.random_ratio(19, 20) || retries.is_some(), !gentle && rng.random_ratio(1, 6));
             text += &format!(
                 "- {{name: s{index}, run: {run}, {count}, {extra}, from: [{}], after: {after}, input: {input}, gang: {}, \
                  pausable: {}, restartable: {}, rerun: {rerun}, retries: {}}}\n",
@@ -56,7 +58,7 @@ pub fn random_plan(rng: &mut ChaCha8Rng, gentle: bool) -> Plan {
                 rng.random_ratio(1, 8),
                 rng.random_ratio(1, 3),
                 restartable && rerun,
-                if rerun { rng.random_range(0..4) } else { 0 },
+                retries.unwrap_or(if rerun { rng.random_range(0..4) } else { 0 }),
             );
         }
         let compile = |text: &str| JobFile { text, ..JobFile::default() }.compile();

@@ -6,9 +6,24 @@ use std::time::Duration;
 
 use gangway_common::protocol::{Hello, Order, Report};
 use gangway_common::{ExecutorId, JobId, Time};
-use gangway_lifecycle::{Change, Cluster, Settings, StoredExecutor, Welcome};
+use gangway_lifecycle::{Change, Cluster, PoolSettings, Settings, StoredExecutor, StoredLaunch, Welcome};
 
-pub const TIMEOUT: Duration = Duration::from_secs(3);
+pub const THRESHOLD: Duration = Duration::from_millis(400);
+
+/// What can differ from one start to the next.
+#[derive(Clone)]
+pub struct Setup {
+    pub timeout: Duration,
+    pub pool: Option<PoolSettings>,
+    /// How far the host's clock is ahead of the world's.
+    pub skew: Duration,
+}
+
+impl Default for Setup {
+    fn default() -> Setup {
+        Setup { timeout: Duration::from_secs(3), pool: None, skew: Duration::from_secs(1_000_000) }
+    }
+}
 
 /// Names one connection.
 pub type Link = u64;
@@ -21,7 +36,8 @@ pub enum Up {
 }
 
 pub enum Down {
-    Welcome(Welcome),
+    /// With the timeout.
+    Welcome(Welcome, Duration),
     GivenUp,
     Order(Order),
     Committed(u64),
@@ -35,10 +51,13 @@ pub struct Journal {
     records: Vec<(JobId, Vec<u8>)>,
     executors: BTreeMap<ExecutorId, StoredExecutor>,
     reports: BTreeMap<ExecutorId, u64>,
+    launches: BTreeMap<String, StoredLaunch>,
 }
 
 pub struct Scheduler {
     pub cluster: Cluster,
+    /// How far its clock is ahead of the world's.
+    skew: Duration,
     sessions: BTreeMap<ExecutorId, Link>,
     changes: Vec<Change>,
     reports: Vec<(ExecutorId, u64)>,
@@ -48,25 +67,31 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn start(journal: &mut Journal, now: Time) -> Scheduler {
+    pub fn start(journal: &mut Journal, setup: &Setup, now: Time) -> Scheduler {
         let mut settings = Settings {
-            executor_timeout: TIMEOUT,
+            executor_timeout: setup.timeout,
             accept_timeout: Duration::from_secs(1),
             prefetch: Duration::from_millis(400),
             ..Settings::default()
         };
-        settings.admission.starvation_threshold = Duration::from_millis(400);
+        settings.admission.starvation_threshold = THRESHOLD;
         journal.epoch += 1;
-        let mut cluster = Cluster::new(settings, journal.epoch, now);
+        let mut cluster = Cluster::new(settings, journal.epoch, now + setup.skew);
+        setup.pool.iter().for_each(|pool| cluster.add_pool(pool.clone()));
         for (job, record) in &journal.records {
             cluster.restore_record(*job, postcard::from_bytes(record).unwrap());
         }
         for (&id, stored) in &journal.executors {
             cluster.restore_executor(id, stored.clone(), journal.reports.get(&id).copied().unwrap_or(0));
         }
+        journal
+            .launches
+            .iter()
+            .for_each(|(name, stored)| cluster.restore_launch(name.clone(), stored.clone()));
         cluster.resume(JobId(0));
         let (changes, reports) = (Vec::new(), Vec::new());
         Scheduler {
+            skew: cluster.now() - now,
             cluster,
             sessions: BTreeMap::new(),
             changes,
@@ -74,6 +99,10 @@ impl Scheduler {
             held: false,
             outgoing: VecDeque::new(),
         }
+    }
+
+    pub fn set_time(&mut self, now: Time) {
+        self.cluster.set_time(now + self.skew);
     }
 
     fn executor_on(&self, link: Link) -> Option<ExecutorId> {
@@ -85,7 +114,9 @@ impl Scheduler {
             self.collect();
             let answer =
                 self.cluster.hello(hello).inspect(|welcome| _ = self.sessions.insert(welcome.id, link));
-            self.outgoing.push_back((link, answer.map_or(Down::GivenUp, Down::Welcome)));
+            let timeout = self.cluster.settings().executor_timeout;
+            self.outgoing
+                .push_back((link, answer.map_or(Down::GivenUp, |welcome| Down::Welcome(welcome, timeout))));
             self.held = true;
         } else if let Some(id) = self.executor_on(link) {
             self.cluster.heard_from(id);
@@ -137,7 +168,8 @@ impl Scheduler {
                 Change::JobRemoved(job) => journal.records.retain(|&(kept, _)| kept != job),
                 Change::Executor(id, stored) => _ = journal.executors.insert(id, stored),
                 Change::ExecutorRemoved(id) => _ = journal.executors.remove(&id),
-                Change::Launch(..) => {}
+                Change::Launch(name, Some(stored)) => _ = journal.launches.insert(name, stored),
+                Change::Launch(name, None) => _ = journal.launches.remove(&name),
             }
         }
         for (id, reports) in self.reports.drain(..) {

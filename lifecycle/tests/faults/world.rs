@@ -1,69 +1,90 @@
-//! Machines, the network between them, the faults, and what must hold in spite of them.
+//! Machines, clients and an operator, and the faults that befall them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use gangway_common::placement::Traits;
 use gangway_common::plan::Run;
 use gangway_common::protocol::{Failure, Outcome, Report};
 use gangway_common::{JobId, TaskAttempt, TaskId, Time};
-use gangway_lifecycle::{JobState, Raise, TaskState};
+use gangway_lifecycle::{Cluster, ExecutorState, Raise, Reason};
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::executor::{Executor, VCORES, handed_over};
+use crate::executor::{Executor, handed_over};
 use crate::jobs::{Made, random_plan};
-use crate::scheduler::{Down, Journal, Link, Scheduler, Up};
+use crate::ledger::Ledger;
+use crate::machine::{Defect, Machine, Weather, step_scheduler};
+use crate::provider::{Provider, pool};
+use crate::scheduler::{Journal, Link, Scheduler, Setup};
 
 const STEP: Duration = Duration::from_millis(100);
-const MACHINES: usize = 3;
 const FAULTY_STEPS: u32 = 200;
-const HEALING_STEPS: u32 = 5000;
+const HEALING_STEPS: u32 = 10_000;
+/// Every job fits on the others, so what befalls this machine is never undone.
+const SPARE: &str = "3";
+/// Executors that are there at all have come back by then.
+const GATHERING: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-struct Machine {
-    executor: Executor,
-    link: Option<Connection>,
-    /// Nothing gets to or from it until then.
-    cut_until: Time,
-}
-
-struct Connection {
-    id: Link,
-    up: VecDeque<Up>,
-    down: VecDeque<Down>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    /// Only the scheduler and connections fail, and so no task may run twice.
+    Gentle,
+    /// As gentle, with one broken machine. Every job must still succeed.
+    Broken,
+    Harsh,
+    /// As harsh, with no machines but those of a pool.
+    Pooled,
 }
 
 pub struct World {
     rng: ChaCha8Rng,
-    /// In a gentle world only the scheduler and connections fail, and so no task may run twice.
-    gentle: bool,
+    kind: Kind,
     now: Time,
     journal: Journal,
+    setup: Setup,
     scheduler: Option<Scheduler>,
+    /// When it started, and the last job from before.
+    restart: (Time, JobId),
     machines: Vec<Machine>,
+    provider: Provider,
     links: Link,
-    acknowledged: BTreeSet<JobId>,
-    retried: BTreeSet<JobId>,
-    made: BTreeMap<TaskAttempt, Made>,
-    runs: BTreeMap<(JobId, TaskId), u32>,
-    delivered: BTreeMap<(JobId, TaskId), u64>,
+    spare_is_drained: bool,
+    ledger: Ledger,
 }
 
 impl World {
     pub fn new(seed: u64) -> World {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let kind = [Kind::Gentle, Kind::Harsh, Kind::Broken, Kind::Harsh, Kind::Pooled][seed as usize % 5];
+        let names = if kind == Kind::Pooled { &[][..] } else { &["0", "1", "2", SPARE] };
+        let mut machines: Vec<_> =
+            names.iter().map(|name| Machine::new(name, Traits::default(), false)).collect();
+        if kind == Kind::Broken || kind == Kind::Harsh && rng.random_ratio(1, 4) {
+            let defects = [
+                Defect::LacksThePrograms,
+                Defect::CannotStartTasks,
+                Defect::Fails,
+                Defect::FailsItsHealthCheck,
+            ];
+            // Work goes first to the executor that has registered first.
+            machines.rotate_right(rng.random_range(0..2));
+            let spare = machines.iter_mut().find(|machine| machine.registration.name == SPARE).unwrap();
+            spare.defect = defects.choose(&mut rng).copied();
+        }
         World {
-            rng: ChaCha8Rng::seed_from_u64(seed),
-            gentle: seed.is_multiple_of(4),
+            rng,
+            kind,
             now: Time::ZERO,
             journal: Journal::default(),
+            setup: Setup { pool: (kind == Kind::Pooled).then(|| pool(0, 0)), ..Setup::default() },
             scheduler: None,
-            machines: (0..MACHINES).map(|_| Machine::default()).collect(),
+            restart: Default::default(),
+            machines,
+            provider: Provider::default(),
             links: 0,
-            acknowledged: BTreeSet::new(),
-            retried: BTreeSet::new(),
-            made: BTreeMap::new(),
-            runs: BTreeMap::new(),
-            delivered: BTreeMap::new(),
+            spare_is_drained: false,
+            ledger: Ledger::default(),
         }
     }
 
@@ -73,30 +94,45 @@ impl World {
             self.break_something();
             self.step(true);
         }
-        let is_idle = |world: &World| {
-            let finished =
-                |scheduler: &Scheduler| scheduler.cluster.jobs(JobId(0)).all(|job| job.finished_at.is_some());
-            let empty =
-                |machine: &Machine| machine.executor.tasks.is_empty() && machine.executor.plans.is_empty();
-            world.scheduler.as_ref().is_some_and(finished) && world.machines.iter().all(empty)
-        };
         for _ in 0..HEALING_STEPS {
             if let Some(Scheduler { cluster, .. }) = &mut self.scheduler {
-                for executor in cluster.executors().collect::<Vec<_>>() {
-                    cluster.retaint(executor, |_| true, Vec::new());
-                    cluster.set_draining(executor, false);
+                if let Some(needed) = cluster
+                    .executor_named("0")
+                    .filter(|&id| !cluster.registration(id).traits.taints.is_empty())
+                {
+                    cluster.retaint(needed, |_| true, Vec::new());
                 }
-            }
-            if is_idle(&self) {
-                return self.check_results();
+                let is_empty = |machine: &Machine| {
+                    machine.cut_until == Time::NEVER
+                        || machine.executor.tasks.is_empty() && machine.executor.plans.is_empty()
+                };
+                if cluster.jobs(JobId(0)).all(|job| job.finished_at.is_some())
+                    && self.machines.iter().all(is_empty)
+                {
+                    return self.finish();
+                }
             }
             self.step(false);
         }
         let cluster = &self.scheduler.as_ref().unwrap().cluster;
+        let unfinished = cluster.jobs(JobId(0)).filter(|job| job.finished_at.is_none());
+        let executors: Vec<_> = cluster.executors().map(|id| cluster.executor_state(id)).collect();
         panic!(
-            "stuck: {:?}",
-            cluster.jobs(JobId(0)).map(|job| (job.id, job.state(), cluster.why(job))).collect::<Vec<_>>()
+            "{:?} is stuck: {executors:?} {:?}",
+            self.kind,
+            unfinished.map(|job| (job.id, cluster.why(job))).collect::<Vec<_>>()
         );
+    }
+
+    fn finish(self) -> (usize, usize) {
+        let cluster = &self.scheduler.as_ref().unwrap().cluster;
+        let endings: Vec<_> = cluster.jobs(JobId(0)).filter_map(|job| job.ending.as_ref()).collect();
+        assert!(self.is_harsh() || endings.is_empty(), "a {:?} world made jobs fail: {endings:?}", self.kind);
+        (self.ledger.acknowledged.len(), self.ledger.check_results(cluster))
+    }
+
+    fn is_harsh(&self) -> bool {
+        matches!(self.kind, Kind::Harsh | Kind::Pooled)
     }
 
     fn chance(&mut self, one_in: u32) -> bool {
@@ -104,117 +140,143 @@ impl World {
     }
 
     fn break_something(&mut self) {
-        let victim = self.rng.random_range(0..MACHINES);
         if self.chance(40) {
             self.scheduler = None;
-            self.machines.iter_mut().for_each(|machine| machine.link = None);
-        } else if self.chance(25) {
+            self.machines.iter_mut().for_each(|machine| _ = machine.hang_up());
+            return self.change_setup();
+        }
+        let victim = self.rng.random_range(0..4);
+        if victim >= self.machines.len() || self.machines[victim].cut_until == Time::NEVER {
+            return;
+        }
+        if self.chance(25) {
             self.break_link(victim);
-        } else if !self.gentle && self.chance(45) {
+        } else if self.is_harsh() && self.chance(45) {
             self.machines[victim].cut_until = self.now + STEP * self.rng.random_range(1..70);
-        } else if !self.gentle && self.chance(45) {
+        } else if self.is_harsh() && self.chance(45) {
             self.break_link(victim);
-            self.machines[victim].executor = Executor::default();
+            let dies = self.kind == Kind::Pooled
+                || self.machines[victim].registration.name == SPARE && self.chance(2);
+            let machine = &mut self.machines[victim];
+            machine.executor = Executor::default();
+            machine.cut_until = if dies { Time::NEVER } else { machine.cut_until };
+        }
+    }
+
+    fn change_setup(&mut self) {
+        if self.chance(3) {
+            self.setup.timeout = Duration::from_secs(*[2, 3, 20].choose(&mut self.rng).unwrap());
+        }
+        if self.chance(4) {
+            let hour = Duration::from_secs(3600);
+            self.setup.skew = if self.chance(2) { self.setup.skew - hour } else { self.setup.skew + hour };
+        }
+        if self.kind == Kind::Pooled && self.chance(2) {
+            self.setup.pool = Some(pool(self.rng.random_range(0..3), self.rng.random_range(0..=3)));
         }
     }
 
     /// Half of the time the scheduler is not told.
     fn break_link(&mut self, machine: usize) {
-        if let Some(link) = self.machines[machine].link.take().filter(|_| self.rng.random()) {
-            self.scheduler.iter_mut().for_each(|scheduler| scheduler.link_broke(link.id));
+        if let Some(link) = self.machines[machine].hang_up().filter(|_| self.rng.random()) {
+            self.scheduler.iter_mut().for_each(|scheduler| scheduler.link_broke(link));
         }
     }
 
     fn step(&mut self, faulty: bool) {
         self.now = self.now + STEP;
         if self.scheduler.is_none() && self.chance(8) {
-            let scheduler = self.scheduler.insert(Scheduler::start(&mut self.journal, self.now));
-            assert!(
-                self.acknowledged.iter().all(|&job| scheduler.cluster.job(job).is_some()),
-                "a job was lost"
-            );
+            let scheduler = self.scheduler.insert(Scheduler::start(&mut self.journal, &self.setup, self.now));
+            self.ledger.check_restart(&scheduler.cluster);
+            self.restart = (self.now, scheduler.cluster.last_job());
         }
         if let Some(mut scheduler) = self.scheduler.take() {
-            scheduler.cluster.set_time(self.now);
-            if faulty {
-                self.be_a_client(&mut scheduler);
-            }
-            (0..MACHINES).for_each(|machine| self.talk(machine, &mut scheduler));
-            if self.chance(2) {
+            scheduler.set_time(self.now);
+            // Whatever a client is told has been committed first.
+            if faulty && self.be_a_client(&mut scheduler.cluster) {
                 scheduler.commit(&mut self.journal);
             }
-            for (link, message) in scheduler.step() {
-                let mut links = self.machines.iter_mut().filter_map(|machine| machine.link.as_mut());
-                links
-                    .find(|live| live.id == link)
-                    .into_iter()
-                    .zip([message])
-                    .for_each(|(live, message)| live.down.push_back(message));
+            for machine in 0..self.machines.len() {
+                // A gentle network is never so slow that an executor is given up.
+                let one_in = if self.is_harsh() { 5 } else { 8 };
+                let weather = Weather {
+                    sends: !self.chance(one_in),
+                    hears: !self.chance(one_in),
+                    doubles: self.chance(20),
+                };
+                self.machines[machine].talk(&mut scheduler, &mut self.links, self.now, weather);
             }
+            if self.chance(2) {
+                scheduler.commit(&mut self.journal);
+                if self.kind == Kind::Pooled && self.chance(2) {
+                    self.provider.act(&mut scheduler.cluster, &mut self.machines);
+                }
+            }
+            step_scheduler(&mut scheduler, &mut self.machines);
+            self.check_scheduler(&scheduler.cluster);
             self.scheduler = Some(scheduler);
         }
-        self.check_running();
-        (0..MACHINES).for_each(|machine| self.work(machine));
+        self.ledger.check_running(&self.machines, self.now);
+        (0..self.machines.len()).for_each(|machine| self.work(machine));
     }
 
-    /// Whatever a client is told has been committed first.
-    fn be_a_client(&mut self, scheduler: &mut Scheduler) {
-        let (cluster, id) = (&mut scheduler.cluster, JobId(self.rng.random_range(1..12)));
+    /// Returns whether it has done anything.
+    fn be_a_client(&mut self, cluster: &mut Cluster) -> bool {
+        let (id, is_harsh) = (JobId(self.rng.random_range(1..12)), self.is_harsh());
         if self.chance(20) {
-            self.acknowledged
-                .insert(cluster.submit(random_plan(&mut self.rng, self.gentle), String::new()).unwrap());
-        } else if !self.gentle && self.chance(60) {
-            cluster.cancel(id);
-        } else if !self.gentle && self.chance(30) {
-            let (executor, taint) = (cluster.executor_named("0"), "k:NoExecute".parse().unwrap());
-            executor.inspect(|&executor| {
-                cluster.retaint(executor, |_| true, Vec::from_iter(self.chance(2).then_some(taint)))
-            });
-        } else if !self.gentle && self.chance(25) {
-            cluster.executor_named("1").inspect(|&executor| cluster.set_draining(executor, self.chance(2)));
-        } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
-            self.retried.insert(id);
-            self.delivered.retain(|&(job, _), _| job != id);
-        } else if let Some(job) = cluster.job(id).filter(|_| self.rng.random_ratio(1, 3)) {
-            let finals = job.plan.stage_ids().filter(|&stage| job.plan[stage].is_final());
-            let tasks =
-                finals.flat_map(|stage| (0..job.plan[stage].tasks).map(move |index| TaskId { stage, index }));
-            let ready =
-                tasks.take_while(|task| job[task.stage].task(task.index).state == TaskState::Succeeded);
-            let attempts: Vec<_> = ready
-                .map(|task| TaskAttempt { job: id, attempt: job[task.stage].task(task.index).attempt, task })
-                .collect();
-            for attempt in attempts {
-                self.delivered.entry((id, attempt.task)).or_insert(self.made[&attempt].value);
-                cluster.mark_delivered(id, TaskId { index: attempt.task.index + 1, ..attempt.task });
+            let defect = self.machines.iter().find_map(|machine| machine.defect).filter(|_| !is_harsh);
+            // Until the others have registered, a broken executor is all that there is.
+            if defect.is_some() && cluster.executors().count() < self.machines.len() {
+                return false;
             }
+            let plan = random_plan(
+                &mut self.rng,
+                !is_harsh,
+                defect.map(|defect| u32::from(defect == Defect::Fails)),
+            );
+            let job = cluster.submit(plan, String::new()).unwrap();
+            self.ledger.note_submission(cluster, job);
+        } else if is_harsh && self.chance(60) {
+            cluster.cancel(id);
+        } else if is_harsh && self.chance(30) {
+            let (name, taint) =
+                (*["0", SPARE].choose(&mut self.rng).unwrap(), "k:NoExecute".parse().unwrap());
+            let Some(executor) = cluster.executor_named(name) else { return false };
+            cluster.retaint(executor, |_| true, Vec::from_iter(self.chance(2).then_some(taint)));
+        } else if is_harsh && self.chance(25) {
+            let pooled = self.machines.choose(&mut self.rng).filter(|machine| machine.registration.pooled);
+            let name = pooled.map_or(SPARE, |machine| &machine.registration.name).to_owned();
+            let (Some(executor), draining) = (cluster.executor_named(&name), !self.chance(3)) else {
+                return false;
+            };
+            cluster.set_draining(executor, draining);
+            self.spare_is_drained = name == SPARE && draining;
+        } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
+            self.ledger.note_retry(id);
+        } else if self.chance(3) {
+            self.ledger.deliver(cluster, id);
         } else {
-            return;
+            return false;
         }
-        scheduler.commit(&mut self.journal);
+        true
     }
 
-    fn talk(&mut self, index: usize, scheduler: &mut Scheduler) {
-        let (sends, hears, doubles) = (!self.chance(5), !self.chance(5), self.chance(20));
-        let Machine { executor, link: slot, cut_until } = &mut self.machines[index];
-        if self.now < *cut_until {
-            return;
-        }
-        let link = slot.get_or_insert_with(|| {
-            self.links += 1;
-            Connection { id: self.links, up: [executor.hello(index, self.now)].into(), down: VecDeque::new() }
-        });
-        let said = executor.speak(self.now);
-        link.up.extend(said.iter().chain(said.iter().filter(|_| doubles)).cloned());
-        while let Some(message) = link.up.pop_front_if(|_| sends) {
-            scheduler.receive(link.id, message);
-        }
-        while let Some(message) = link.down.pop_front_if(|_| hears) {
-            let closes = matches!(message, Down::Closed | Down::GivenUp);
-            executor.hear(message);
-            if closes {
-                return *slot = None;
-            }
+    fn check_scheduler(&self, cluster: &Cluster) {
+        let spare = cluster.executor_named(SPARE).map(|id| cluster.executor_state(id));
+        assert!(!self.spare_is_drained || spare != Some(ExecutorState::Ready), "a drain was forgotten");
+        let (restarted, last_old_job) = self.restart;
+        if self.now > restarted + GATHERING
+            && self.machines.iter().any(|machine| machine.cut_until == Time::NEVER)
+        {
+            let is_held =
+                |job| cluster.why(job).iter().any(|waiting| matches!(waiting.reason, Reason::Recovering(..)));
+            // One that comes back late is waited on for a moment, in case others come with it.
+            let is_settled =
+                self.machines.iter().all(|machine| !(restarted..Time::NEVER).contains(&machine.cut_until));
+            assert!(
+                !is_settled || !cluster.jobs(last_old_job).any(is_held),
+                "a new job waits for a dead executor"
+            );
         }
     }
 
@@ -233,30 +295,23 @@ impl World {
         if self.chance(3) {
             self.adopt(machine);
         }
+        let (is_gentle, defect) = (self.kind == Kind::Gentle, self.machines[machine].defect);
         for id in self.machines[machine].executor.tasks.keys().copied().collect::<Vec<_>>() {
             let executor = &mut self.machines[machine].executor;
             let active = executor.is_active(id, self.now);
             let task = executor.tasks.get_mut(&id).unwrap();
             if active && !std::mem::replace(&mut task.has_run, true) {
-                let stage = &executor.plans[&id.job][id.task.stage];
-                let was_made = |&stage: &_| {
-                    self.made
-                        .keys()
-                        .any(|made| (made.job, made.task) == (id.job, TaskId { stage, ..id.task }))
-                };
-                assert!(stage.after_each.iter().all(was_made), "{id:?} did not wait for its own task");
-                let runs = self.runs.entry((id.job, id.task)).or_default();
                 // A gang can run again for the sake of another member's retries.
-                *runs += u32::from(self.gentle || task.layout.is_none());
-                let rerun = !self.gentle && executor.plans[&id.job][id.task.stage].rerun;
-                assert!(*runs <= 1 || rerun || self.retried.contains(&id.job), "{id:?} ran twice");
+                let counts = (is_gentle || task.layout.is_none()) && defect != Some(Defect::CannotStartTasks);
+                self.ledger.check_start(&executor.plans[&id.job], id, counts, !is_gentle);
             }
             let stopping = task.stopping;
             let may_return = !task.has_run && !task.behind.is_empty();
-            let outcome = match self.chance(4) {
-                true if stopping => Some(Outcome::Stopped),
-                true if may_return => Some(Outcome::Returned),
-                true if active => self.compute(machine, id),
+            let outcome = match (defect, self.chance(4)) {
+                (Some(defect), _) if active => Some(fail(&mut self.machines[machine].executor, defect)),
+                (_, true) if stopping => Some(Outcome::Stopped),
+                (_, true) if may_return => Some(Outcome::Returned),
+                (_, true) if active => self.compute(machine, id),
                 _ => None,
             };
             outcome.into_iter().for_each(|outcome| self.machines[machine].executor.end(id, outcome));
@@ -273,11 +328,11 @@ impl World {
                 .map(|index| TaskId { stage: edge.writer, index })
             {
                 let Some(source) = task.sources.get(&(writer.stage, writer.index)) else {
-                    inputs.push((writer, self.made.get(&TaskAttempt { task: writer, ..id })?.value));
+                    inputs.push((writer, self.ledger.made.get(&TaskAttempt { task: writer, ..id })?.value));
                     continue;
                 };
                 let holder = self.machines.iter().find(|holder| {
-                    holder.executor.id == Some(source.executor) && self.now >= holder.cut_until
+                    holder.executor.id == Some(source.executor) && holder.is_reachable(self.now)
                 });
                 let file = TaskAttempt { job: id.job, attempt: source.attempt, task: writer };
                 match holder.and_then(|holder| holder.executor.files.get(&file)) {
@@ -299,51 +354,16 @@ impl World {
         let made = Made::new(id.task, inputs, is("varying").then_some(id.attempt));
         let digest = made.value;
         self.machines[machine].executor.files.insert(id, digest);
-        self.made.insert(id, made);
+        self.ledger.made.insert(id, made);
         Some(Outcome::Succeeded { digest })
     }
+}
 
-    fn check_running(&self) {
-        let mut running = BTreeSet::new();
-        for Machine { executor, .. } in &self.machines {
-            let mut slots = BTreeSet::new();
-            for (&id, task) in executor.tasks.iter().filter(|&(&id, _)| executor.is_active(id, self.now)) {
-                // A task with `rerun: false` is never stopped, so only a user's retry can double it.
-                let retried_once_only = self.retried.contains(&id.job) && self.now >= executor.lease;
-                assert!(
-                    retried_once_only || running.insert((id.job, id.task)),
-                    "two attempts of {id:?} run at once"
-                );
-                slots
-                    .extend((task.layout.is_none() || !task.stopping).then_some((id.attempt, id.task.index)));
-            }
-            assert!(slots.len() <= VCORES as usize, "an executor is overcommitted: {slots:?}");
-        }
-    }
-
-    /// In a job that succeeded, every task has read exactly what the counted attempts of its writers wrote.
-    fn check_results(&self) -> (usize, usize) {
-        let cluster = &self.scheduler.as_ref().unwrap().cluster;
-        let succeeded: Vec<_> =
-            cluster.jobs(JobId(0)).filter(|job| job.state() == JobState::Succeeded).collect();
-        for job in &succeeded {
-            let made = |task: TaskId| {
-                &self.made
-                    [&TaskAttempt { job: job.id, attempt: job[task.stage].task(task.index).attempt, task }]
-            };
-            for task in job.started_tasks(TaskId::FIRST) {
-                assert!(
-                    made(task).inputs.iter().all(|&(writer, value)| made(writer).value == value),
-                    "job {}: {task:?} read stale input",
-                    job.id
-                );
-                assert!(
-                    self.delivered.get(&(job.id, task)).is_none_or(|&value| value == made(task).value),
-                    "delivered output changed"
-                );
-            }
-        }
-        assert!(!self.gentle || succeeded.len() == self.acknowledged.len(), "a restart made a job fail");
-        (self.acknowledged.len(), succeeded.len())
+fn fail(executor: &mut Executor, defect: Defect) -> Outcome {
+    executor.check_health(defect != Defect::FailsItsHealthCheck);
+    match defect {
+        Defect::LacksThePrograms => Outcome::Failed(Failure::Exit(127)),
+        Defect::CannotStartTasks => Outcome::Unstarted("it has no files left".into()),
+        Defect::Fails | Defect::FailsItsHealthCheck => Outcome::Failed(Failure::Exit(1)),
     }
 }

@@ -153,15 +153,7 @@ impl World {
         }
         stopped.iter().for_each(|name| self.cluster.launch_stopped(name));
         for registration in arrived {
-            self.cluster
-                .hello(Hello {
-                    registration,
-                    id: None,
-                    jobs: Vec::new(),
-                    leaving: false,
-                    attempts: Vec::new(),
-                })
-                .unwrap();
+            self.cluster.hello(Hello { registration, ..Hello::default() }).unwrap();
         }
     }
 

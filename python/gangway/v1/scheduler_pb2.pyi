@@ -65,6 +65,9 @@ class ExecutorState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     EXECUTOR_STATE_DRAINED: _ClassVar[ExecutorState]
     EXECUTOR_STATE_DISCONNECTED: _ClassVar[ExecutorState]
     EXECUTOR_STATE_AVOIDED: _ClassVar[ExecutorState]
+    EXECUTOR_STATE_SET_ASIDE: _ClassVar[ExecutorState]
+    EXECUTOR_STATE_UNHEALTHY: _ClassVar[ExecutorState]
+    EXECUTOR_STATE_DOWN: _ClassVar[ExecutorState]
 MODE_UNSPECIFIED: Mode
 MODE_BLOCKING: Mode
 MODE_PIPELINED: Mode
@@ -109,6 +112,9 @@ EXECUTOR_STATE_DRAINING: ExecutorState
 EXECUTOR_STATE_DRAINED: ExecutorState
 EXECUTOR_STATE_DISCONNECTED: ExecutorState
 EXECUTOR_STATE_AVOIDED: ExecutorState
+EXECUTOR_STATE_SET_ASIDE: ExecutorState
+EXECUTOR_STATE_UNHEALTHY: ExecutorState
+EXECUTOR_STATE_DOWN: ExecutorState
 
 class JobRef(_message.Message):
     __slots__ = ("id",)
@@ -454,7 +460,7 @@ class ListExecutorsRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Executor(_message.Message):
-    __slots__ = ("name", "state", "address", "vcores", "used_vcores", "memory_bytes", "used_memory_bytes", "paused_tasks", "reserved_vcores", "reserved_for", "labels", "taints", "resources", "used_resources", "pool")
+    __slots__ = ("name", "state", "address", "vcores", "used_vcores", "memory_bytes", "used_memory_bytes", "paused_tasks", "reserved_vcores", "reserved_for", "labels", "taints", "resources", "used_resources", "pool", "reason")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -491,6 +497,7 @@ class Executor(_message.Message):
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     USED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: ExecutorState
     address: str
@@ -506,7 +513,8 @@ class Executor(_message.Message):
     resources: _containers.ScalarMap[str, int]
     used_resources: _containers.ScalarMap[str, int]
     pool: str
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ExecutorState, str]] = ..., address: _Optional[str] = ..., vcores: _Optional[int] = ..., used_vcores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., used_memory_bytes: _Optional[int] = ..., paused_tasks: _Optional[int] = ..., reserved_vcores: _Optional[int] = ..., reserved_for: _Optional[_Union[Holder, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., resources: _Optional[_Mapping[str, int]] = ..., used_resources: _Optional[_Mapping[str, int]] = ..., pool: _Optional[str] = ...) -> None: ...
+    reason: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ExecutorState, str]] = ..., address: _Optional[str] = ..., vcores: _Optional[int] = ..., used_vcores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., used_memory_bytes: _Optional[int] = ..., paused_tasks: _Optional[int] = ..., reserved_vcores: _Optional[int] = ..., reserved_for: _Optional[_Union[Holder, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., resources: _Optional[_Mapping[str, int]] = ..., used_resources: _Optional[_Mapping[str, int]] = ..., pool: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ExecutorList(_message.Message):
     __slots__ = ("executors", "starvation_threshold_seconds")

@@ -186,7 +186,8 @@ impl scheduler_server::Scheduler for Api {
 
     async fn list_executors(&self, _: Request<v1::ListExecutorsRequest>) -> Answer<v1::ExecutorList> {
         let list = |core: &mut Core| {
-            let executors = core.cluster.executors().map(|id| views::executor(&core.cluster, id));
+            let executors =
+                core.cluster.listed_executors().into_iter().map(|id| views::executor(&core.cluster, id));
             let threshold = core.cluster.settings().admission.starvation_threshold;
             Ok(v1::ExecutorList {
                 executors: executors.collect(),

@@ -1,6 +1,6 @@
 //! Streams that ask the core for one page at a time, so that a slow client holds up only itself.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use gangway_common::JobId;
@@ -13,6 +13,8 @@ use crate::driver::{Handle, stopping};
 
 /// A job that changes all the time is looked at this often. Its end is passed on at once.
 const PACE: Duration = Duration::from_millis(50);
+/// A page that takes the core long, as a job of many stages does, is followed by a pause this many times as long.
+const REST: u32 = 20;
 
 pub enum Page<T> {
     More(T),
@@ -42,18 +44,21 @@ where
     F: FnMut(&mut Core) -> Result<Page<T>, Status> + Send + 'static,
 {
     let handle = handle.clone();
-    let step = move |state: Option<(F, Option<Subscription>)>| {
+    let step = move |state: Option<(F, Option<(Subscription, Duration)>)>| {
         let handle = handle.clone();
         async move {
             let Some((mut next, subscription)) = state else { return Ok(None) };
-            if let Some(Subscription { mut changed, mut finished }) = subscription {
+            if let Some((Subscription { mut changed, mut finished }, took)) = subscription {
                 changed.changed().await.map_err(|_| stopping())?;
-                _ = tokio::time::timeout(PACE, finished.changed()).await;
+                _ = tokio::time::timeout(PACE.max(took * REST), finished.changed()).await;
             }
             let call = move |core: &mut Core| {
+                let began = Instant::now();
                 Ok(Some(match next(core)? {
                     Page::More(page) => (page, Some((next, None))),
-                    Page::Until(page, job) => (page, Some((next, Some(core.subscribe(job))))),
+                    Page::Until(page, job) => {
+                        (page, Some((next, Some((core.subscribe(job), began.elapsed())))))
+                    }
                     Page::Last(page) => (page, None),
                 }))
             };

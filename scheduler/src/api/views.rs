@@ -1,8 +1,9 @@
 //! Jobs and executors as the API shows them.
 
 use gangway_common::plan::Mode;
+use gangway_common::units::brief;
 use gangway_common::{ExecutorId, JobId};
-use gangway_lifecycle::{Cluster, Ending, ExecutorState, Job, JobState};
+use gangway_lifecycle::{Cluster, Ending, ExecutorState, Fault, Job, JobState};
 use gangway_proto::time::to_timestamp;
 use gangway_proto::v1;
 
@@ -80,11 +81,32 @@ pub fn holder(cluster: &Cluster, job: JobId, vcores: u32) -> v1::Holder {
 pub fn executor_state(cluster: &Cluster, id: ExecutorId) -> v1::ExecutorState {
     match cluster.executor_state(id) {
         ExecutorState::Avoided => v1::ExecutorState::Avoided,
+        ExecutorState::SetAside => v1::ExecutorState::SetAside,
+        ExecutorState::Unhealthy => v1::ExecutorState::Unhealthy,
+        ExecutorState::Down => v1::ExecutorState::Down,
         ExecutorState::Ready => v1::ExecutorState::Ready,
         ExecutorState::Draining => v1::ExecutorState::Draining,
         ExecutorState::Drained => v1::ExecutorState::Drained,
         ExecutorState::Disconnected => v1::ExecutorState::Disconnected,
     }
+}
+
+/// What is wrong with an executor, in words.
+pub fn executor_reason(cluster: &Cluster, id: ExecutorId) -> Option<String> {
+    let (stored, now) = (cluster.stored_executor(id), cluster.now());
+    if let Some(departure) = &stored.departure {
+        let drained = if stored.draining { ", and is drained" } else { "" };
+        return Some(format!("it {}, {} ago{drained}", departure.how, brief(now - departure.at)));
+    }
+    Some(match cluster.executor_fault(id) {
+        Some(Fault::Unhealthy(cause)) => cause.to_owned(),
+        Some(Fault::Fails { job, cause, aside_until }) => {
+            let back = aside_until.map(|at| format!("; it is tried again in {}", brief(at - now)));
+            format!("it fails tasks that others run (job {job}: {cause:.200}){}", back.unwrap_or_default())
+        }
+        None if cluster.executor_usage(id).avoided => "it did not accept a gang in time".into(),
+        None => return None,
+    })
 }
 
 pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
@@ -106,5 +128,6 @@ pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
         resources: registration.capacity.named.clone(),
         used_resources: usage.used.named,
         pool: cluster.pool_of(&registration.name).map(|pool| cluster.pools()[pool].settings.name.clone()),
+        reason: executor_reason(cluster, id),
     }
 }

@@ -51,8 +51,8 @@ impl Words<'_> {
         let plain =
             |reason: WaitReason, summary| v1::Wait { reason: reason.into(), summary, ..v1::Wait::default() };
         let wait = match reason {
-            Reason::Queued { explanation, gang, can_fall_back, pools } => {
-                self.with_pools(self.queued(explanation, gang, can_fall_back), &pools)
+            Reason::Queued { explanation, gang, can_fall_back, pools, shunned } => {
+                self.with_pools(self.queued(explanation, gang, can_fall_back, &shunned), &pools)
             }
             Reason::Upstream(earlier) => plain(
                 WaitReason::Upstream,
@@ -100,12 +100,12 @@ impl Words<'_> {
                     self.until(given_up_at)
                 ),
             ),
-            Reason::Recovering(executors) => plain(
+            Reason::Recovering(executors, until) => plain(
                 WaitReason::Recovering,
                 format!(
-                    "the scheduler has restarted, and starts nothing until it hears from {} or gives up after {}",
-                    self.executors(&executors),
-                    brief(self.cluster.settings().executor_timeout)
+                    "the scheduler has restarted, and waits up to {} more to hear what is running on {}",
+                    self.until(until),
+                    self.executors(&executors)
                 ),
             ),
             Reason::Stopping => plain(
@@ -135,7 +135,13 @@ impl Words<'_> {
         wait
     }
 
-    fn queued(&self, explanation: Explanation, gang: bool, can_fall_back: bool) -> v1::Wait {
+    fn queued(
+        &self,
+        explanation: Explanation,
+        gang: bool,
+        can_fall_back: bool,
+        shunned: &[(ExecutorId, String)],
+    ) -> v1::Wait {
         let Explanation { wait, ahead, holders, estimated_start, excluded } = explanation;
         let (reason, summary) = self.summary(&wait, gang);
         let mut advice = Vec::new();
@@ -154,7 +160,13 @@ impl Words<'_> {
             );
         }
         let exclusion = |(cause, executors): (Exclusion, Vec<ExecutorId>)| v1::Exclusion {
-            cause: cause.to_string(),
+            cause: match shunned
+                .iter()
+                .find(|(id, _)| cause == Exclusion::FailedThere && executors.contains(id))
+            {
+                Some((_, failure)) => format!("{cause} ({failure:.500})"),
+                None => cause.to_string(),
+            },
             count: executors.len() as u32,
             executors: executors.iter().take(NAMED).map(|&id| self.cluster.executor_name(id)).collect(),
         };
@@ -162,9 +174,9 @@ impl Words<'_> {
             advice.push(FALL_BACK.to_owned());
         }
         let absent = |&id: &ExecutorId| self.cluster.executor_state(id) != ExecutorState::Ready;
-        let absent: Vec<_> = self.cluster.executors().filter(absent).collect();
+        let absent: Vec<_> = self.cluster.listed_executors().into_iter().filter(absent).collect();
         if !absent.is_empty() {
-            let names = self.executors(&absent);
+            let names = list(absent.iter().map(|&id| self.absentee(id)));
             advice.push(format!("not counted, since they take no work now: {names}; see `gangway executors` and `gangway drain --undo`"));
         }
         advice.push(ADD_EXECUTORS.to_owned());
@@ -194,7 +206,7 @@ impl Words<'_> {
 
     fn summary(&self, wait: &Wait, gang: bool) -> (WaitReason, String) {
         match *wait {
-            Wait::NoExecutors => (WaitReason::NoExecutors, "no executor is connected and taking work".into()),
+            Wait::NoExecutors => (WaitReason::NoExecutors, self.no_executors()),
             Wait::Impossible(ref shortfall) => (
                 WaitReason::Impossible,
                 format!(
@@ -245,6 +257,20 @@ impl Words<'_> {
                 format!("the free vcores are reserved for the gang of {}", self.name(holder.job)),
             ),
         }
+    }
+
+    fn no_executors(&self) -> String {
+        match self.cluster.executors().collect::<Vec<_>>() {
+            all if all.is_empty() => "no executor is connected and taking work".into(),
+            all => format!("no executor is taking work: {}", list(all.iter().map(|&id| self.absentee(id)))),
+        }
+    }
+
+    /// An executor that takes no work, and why.
+    fn absentee(&self, id: ExecutorId) -> String {
+        let reason =
+            views::executor_reason(self.cluster, id).map(|reason| format!(": {reason}")).unwrap_or_default();
+        format!("{} ({}{reason})", self.cluster.executor_name(id), views::executor_state(self.cluster, id))
     }
 
     fn name(&self, job: JobId) -> String {

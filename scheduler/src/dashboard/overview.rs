@@ -20,8 +20,8 @@ pub struct Overview {
     now: f64,
     threshold: f64,
     total: Vcores,
-    /// Each one's name, state and vcores.
-    executors: Vec<(String, String, Vcores)>,
+    /// Each one's name, state, vcores, and what is wrong with it.
+    executors: Vec<(String, String, Vcores, Option<String>)>,
     waiting_gangs: u64,
     waiting_tasks: u64,
     gangs: Vec<Value>,
@@ -34,19 +34,21 @@ pub struct Overview {
 pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
     let (admission, now) = (cluster.admission(), cluster.now());
     let executor = |id| {
-        (cluster.executor_name(id), views::executor_state(cluster, id).to_string(), Vcores::of(cluster, id))
+        let vcores = if cluster.has_executor(id) { Vcores::of(cluster, id) } else { Vcores::default() };
+        let state = views::executor_state(cluster, id).to_string();
+        (cluster.executor_name(id), state, vcores, views::executor_reason(cluster, id))
     };
     let gang = |(place, WaitingGang { work, vcores, queued_at })| {
         queued(cluster, work, place, vcores, (now - queued_at).as_secs_f64())
     };
     let blocking = |(place, (work, tasks))| queued(cluster, work, place, tasks, 0.0);
-    let executors: Vec<_> = cluster.executors().map(executor).collect();
+    let executors: Vec<_> = cluster.listed_executors().into_iter().map(executor).collect();
     let depth = admission.depth();
     let first_recent = JobId(cluster.last_job().0.saturating_sub(ROWS as u64));
     Overview {
         now: seconds(now),
         threshold: cluster.settings().admission.starvation_threshold.as_secs_f64(),
-        total: executors.iter().map(|&(.., vcores)| vcores).sum(),
+        total: executors.iter().map(|&(_, _, vcores, _)| vcores).sum(),
         executors,
         waiting_gangs: depth.gangs,
         waiting_tasks: depth.tasks,

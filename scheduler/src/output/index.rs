@@ -113,7 +113,7 @@ impl Index {
                     Verdict::Failed { failure, .. } => !matches!(failure, Failure::Lost(_)),
                     verdict => matches!(verdict, Verdict::Succeeded { .. }),
                 };
-                if !was_reported && cluster.executor_name(launch.executor).is_empty() {
+                if !was_reported && !cluster.has_executor(launch.executor) {
                     self.mark_log(job, writer, LOST);
                 }
                 self.change_both(job, |tape, space| tape.end_writer(writer, space));

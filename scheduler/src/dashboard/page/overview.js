@@ -24,11 +24,11 @@ const swatch = (name) => h("i", { class: name, style: { background: colour(name)
 export function drawOverview(data) {
   const { total, executors, gangs, blocking, pools, jobs } = data;
   document.title = "Gangway";
-  section("summary", [total, executors.length, data.waiting_gangs, data.waiting_tasks], () => summary(data));
+  section("summary", [total, executors.map(([, word]) => word), data.waiting_gangs, data.waiting_tasks], () => summary(data));
   section("timeline", data.now, () => timeline(data));
   section("gangs", [gangs, data.waiting_gangs], () => gangQueue(data));
   section("blocking", [blocking, data.waiting_tasks], () => blockingQueue(data));
-  section("executors", executors, () => [title("Executors"), executorGrid(executors)]);
+  section("executors", executors, () => [title("Executors"), executorGrid(executors), troubleTable(executors)]);
   section("pools", pools, () => pools.length > 0 && [title("Pools"), poolTable(pools)]);
   section("jobs", jobs, () => [title("Latest jobs"), jobTable(jobs)]);
 }
@@ -37,7 +37,7 @@ function summary({ total, executors, waiting_gangs, waiting_tasks }) {
   const entry = ([name, words], i) => h("span", {}, swatch(name), h("b", {}, number(total[i])), ` ${words}`);
   return [
     h("h1", {}, `${number(sum(total.slice(0, 4)))} of ${count(capacity(total), "vcore")} busy`),
-    h("p", { class: "faint" }, `${count(executors.length, "executor")}. `,
+    h("p", { class: "faint" }, `${count(executors.filter(([, word]) => word !== "down").length, "executor")}. `,
       `Waiting: ${count(waiting_gangs, "gang")} and ${count(waiting_tasks, "task")}.`),
     h("div", { class: "legend" }, STATES.map(entry)),
   ];
@@ -85,12 +85,18 @@ function executorGrid(executors) {
   const isNamed = executors.length <= NAMED_EXECUTORS;
   const draw = ([name, word, vcores]) => {
     const common = { title: `${name} (${word}): ${inWords(vcores)}`, class: word === "ready" ? "" : "absent" };
-    if (!isNamed) return h("i", { ...common, style: { background: gradient(vcores) } });
+    if (!isNamed) return h("i", { ...common, style: { background: sum(vcores) ? gradient(vcores) : colour("failed") } });
     const cells = () => parts(vcores).map(([kind, amount]) => Array.from({ length: amount }, () => swatch(kind)));
     return h("div", common, word !== "ready" && [state(word), " "], name,
       sum(vcores) <= DRAWN_VCORES ? h("div", { class: "cells" }, cells()) : bar(sum(vcores), parts(vcores)));
   };
   return h("div", { class: isNamed ? "executors" : "tiles" }, executors.map(draw));
+}
+
+function troubleTable(executors) {
+  const troubled = executors.filter(([, , , reason]) => reason).slice(0, NAMED_EXECUTORS);
+  const row = ([name, word, , reason]) => [name, state(word), h("span", { class: "error" }, reason)];
+  return troubled.length > 0 && table(["Executor", "State", "What is wrong"], troubled.map(row));
 }
 
 function gradient(vcores) {
