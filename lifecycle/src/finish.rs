@@ -1,8 +1,10 @@
 //! How jobs end: by success, failure or cancellation, and then by a retry or by expiry.
 
+use std::collections::BTreeSet;
+
 use gangway_common::protocol::Order;
 use gangway_common::units::count;
-use gangway_common::{JobId, TaskId};
+use gangway_common::{ExecutorId, JobId, TaskId};
 
 use crate::queueing::work;
 use crate::record::{Ending, Raise, Record};
@@ -46,11 +48,8 @@ impl Cluster {
     pub fn delete(&mut self, id: JobId) -> bool {
         let Some(finished_at) = self.job(id).and_then(|job| job.finished_at) else { return false };
         self.finished.remove(&(finished_at, id));
-        if self.jobs[&id].shelves() {
-            self.jobs[&id]
-                .holders()
-                .into_iter()
-                .for_each(|holder| self.order(holder, Order::Forget { job: id }));
+        for shelver in self.jobs[&id].shelvers() {
+            self.order(shelver, Order::Forget { job: id });
             self.effects.commit_first = true;
         }
         self.remove_job(id);
@@ -65,10 +64,10 @@ impl Cluster {
         }
         self.hold_rules(id).map_err(|_| RetryError::TooManyNames)?;
         self.finished.remove(&(finished_at, id));
-        let was_shelved = self.jobs[&id].shelves();
+        let shelvers = self.jobs[&id].shelvers();
         self.record_first(id, Record::Retried { raise, at: self.now });
         for holder in self.jobs[&id].holders() {
-            if was_shelved && self.executors.contains_key(&holder) {
+            if shelvers.contains(&holder) && self.executors.contains_key(&holder) {
                 self.introduce_job(holder, id);
             } else {
                 self.lose_outputs(id, holder);
@@ -109,6 +108,7 @@ impl Cluster {
         self.release_rules(id);
         self.handovers.forget_job(id);
         self.questions.forget_job(id);
+        let shelvers = self.jobs[&id].shelvers();
         for executor in std::mem::take(&mut self.job_mut(id).executors) {
             if let Some(executor) = self.executors.get_mut(&executor) {
                 executor.sent.remove(&id);
@@ -116,7 +116,7 @@ impl Cluster {
                 // It drops the job's questions unanswered.
                 executor.asked.retain(|&(job, _)| job != id);
             }
-            self.order(executor, self.jobs[&id].parting_order());
+            self.order(executor, parting_order(id, shelvers.contains(&executor)));
         }
     }
 
@@ -138,14 +138,14 @@ impl Cluster {
     }
 }
 
-impl Job {
-    /// Whether executors keep its materialized output now that it has finished.
-    fn shelves(&self) -> bool {
-        self.state() == JobState::Failed && self.plan.stage_ids().any(|stage| self.materializes(stage))
-    }
+pub(crate) fn parting_order(job: JobId, shelves: bool) -> Order {
+    if shelves { Order::Shelve { job } } else { Order::Forget { job } }
+}
 
-    pub(crate) fn parting_order(&self) -> Order {
-        if self.shelves() { Order::Shelve { job: self.id } } else { Order::Forget { job: self.id } }
+impl Job {
+    /// The executors that keep its materialized output now that it has finished, in case it is retried.
+    pub(crate) fn shelvers(&self) -> BTreeSet<ExecutorId> {
+        if self.state() == JobState::Failed { self.holders() } else { BTreeSet::new() }
     }
 
     /// The task that the job's failure is put down to, if any is.

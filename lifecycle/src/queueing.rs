@@ -50,10 +50,9 @@ impl Cluster {
             return;
         }
         let region = job.region(leader);
-        let doubted = job[leader].count_waiting_below(self.recovery.doubted_below(id, leader));
         let wants_to_start = job.is_active()
             && !job[leader].blocked
-            && job[leader].waiting_count > doubted
+            && self.startable(job, leader).next().is_some()
             && (!job[leader].is_gang() || region.iter().all(|&stage| job[stage].running.is_empty()));
         let ready = wants_to_start && {
             self.remake_lost_inputs(id, &region);
@@ -69,6 +68,7 @@ impl Cluster {
         let job = &self.jobs[&id];
         match (ready, job[leader].is_gang()) {
             (true, false) => {
+                let doubted = job[leader].count_waiting_below(self.recovery.doubted_below(id, leader));
                 let allowed = job.plan[leader]
                     .max_parallel
                     .map_or(u32::MAX, |most| most.saturating_sub(job[leader].running() + doubted));

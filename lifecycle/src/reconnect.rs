@@ -6,6 +6,7 @@ use gangway_common::protocol::{HeldAttempt, HeldState, Hello, Order, Registratio
 use gangway_common::{AttemptId, ExecutorId};
 
 use crate::attempt::{Attempt, Kind};
+use crate::finish::parting_order;
 use crate::membership::Parting;
 use crate::record::{Cause, Launched};
 use crate::{Change, Cluster, EPOCH_SHIFT, JoinError, StoredExecutor};
@@ -88,7 +89,7 @@ impl Cluster {
                     self.note_job_on(id, job);
                     continue;
                 }
-                finished => finished.map_or(Order::Forget { job }, |job| job.parting_order()),
+                finished => parting_order(job, finished.is_some_and(|job| job.shelvers().contains(&id))),
             };
             self.order(id, parting);
         }
