@@ -1,5 +1,5 @@
 apiVersion: v2
 name: gangway
 description: A Gangway scheduler, with pools of executor pods that follow demand
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
