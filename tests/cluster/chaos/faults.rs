@@ -77,12 +77,14 @@ impl Fault {
     }
 }
 
-#[derive(Default)]
 struct Host {
     name: String,
     /// Whether its executor is yet to be started, or has been told to end.
     is_down: bool,
     frozen: Vec<i32>,
+    is_harmed: bool,
+    /// It may then be set aside for a while after it is mended.
+    was_broken: bool,
 }
 
 impl Host {
@@ -101,7 +103,8 @@ impl Drop for Host {
 pub struct Site {
     hosts: [Host; EXECUTORS],
     pub cluster: Cluster,
-    has_had_a_broken_host: bool,
+    /// How tasks may have failed. These jobs have no `retries`, so that any other failure shows.
+    excuses: Vec<&'static str>,
 }
 
 impl Site {
@@ -110,8 +113,14 @@ impl Site {
         // Every task runs the program `step`, which on each host is a link to one of these.
         stand_in(&cluster, "sound", r#"exec bash -eo pipefail -c "$1""#);
         stand_in(&cluster, "broken", "echo half a record; exit 97");
-        let host = |number| Host { name: format!("e{number}"), is_down: true, frozen: Vec::new() };
-        let mut site = Site { hosts: std::array::from_fn(host), cluster, has_had_a_broken_host: false };
+        let host = |number| Host {
+            name: format!("e{number}"),
+            is_down: true,
+            frozen: Vec::new(),
+            is_harmed: false,
+            was_broken: false,
+        };
+        let mut site = Site { hosts: std::array::from_fn(host), cluster, excuses: Vec::new() };
         (0..EXECUTORS).for_each(|executor| site.mend(executor));
         site
     }
@@ -131,6 +140,12 @@ impl Site {
             }
             Fault::Harm { executor, harm, mended_after } => {
                 self.harm(executor, harm);
+                // A task that cannot start costs nothing, as long as there is room for it elsewhere.
+                let unfit = self.hosts.iter().filter(|host| host.is_harmed || host.was_broken).count();
+                self.excuses.extend(
+                    (unfit > 1 && self.hosts.iter().any(|host| host.was_broken))
+                        .then_some("cannot run `step`"),
+                );
                 if let Some(time) = mended_after {
                     std::thread::sleep(time);
                     self.mend(executor);
@@ -142,6 +157,7 @@ impl Site {
     fn harm(&mut self, executor: usize, harm: Harm) {
         let (cluster, host) = (&self.cluster, &mut self.hosts[executor]);
         let name = &host.name.clone();
+        host.is_harmed = true;
         match harm {
             Harm::Signal(signal, reach) => {
                 host.thaw();
@@ -161,9 +177,14 @@ impl Site {
             // These two are refused for an executor that has gone.
             Harm::Drain => _ = cluster.gangway(&["drain", name]),
             Harm::Taint(effect) => _ = cluster.gangway(&["taint", name, &format!("chaos:{effect}")]),
-            Harm::LoseProgram | Harm::BreakProgram => {
-                install(cluster, name, if matches!(harm, Harm::LoseProgram) { "missing" } else { "broken" });
-                self.has_had_a_broken_host = true;
+            Harm::LoseProgram => {
+                install(cluster, name, "missing");
+                host.was_broken = true;
+            }
+            Harm::BreakProgram => {
+                install(cluster, name, "broken");
+                host.was_broken = true;
+                self.excuses.push("code 97");
             }
             Harm::DamageShuffle(damage) => {
                 // Any of them may have gone by now.
@@ -181,6 +202,7 @@ impl Site {
         let (cluster, host) = (&mut self.cluster, &mut self.hosts[executor]);
         let name = &host.name.clone();
         host.thaw();
+        host.is_harmed = false;
         install(cluster, name, "sound");
         if std::mem::take(&mut host.is_down) {
             cluster.executors.remove(name);
@@ -209,11 +231,8 @@ impl Site {
         self.hosts.iter().for_each(|host| install(&self.cluster, &host.name, "sound"));
     }
 
-    /// Whether a job's failure is that of a broken host's program. These jobs have no `retries`, so that any
-    /// other failure shows.
     pub fn explains(&self, failure: &str) -> bool {
-        self.has_had_a_broken_host
-            && ["code 97", "cannot run `step`"].iter().any(|sign| failure.contains(sign))
+        self.excuses.iter().any(|excuse| failure.contains(excuse))
     }
 
     /// For when every job has succeeded.
