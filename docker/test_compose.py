@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import shutil
+import re
 import subprocess
 import time
 import unittest
@@ -99,7 +100,7 @@ class ComposeCluster(unittest.TestCase):
     def test_a_container_is_killed(self):
         def kill(_job):
             run("docker", "kill", container("e2"))
-            until("it is given up", lambda: "e2" not in inside("gangway", "executors"))
+            until("it is given up", lambda: re.search(r"e2 +down", inside("gangway", "executors")))
             run("docker", "start", container("e2"))
 
         self.during_a_job(kill)
@@ -107,7 +108,7 @@ class ComposeCluster(unittest.TestCase):
     def test_a_container_is_cut_off_and_reconnected(self):
         def cut_off(job):
             run("docker", "network", "disconnect", f"{PROJECT}_default", container("e1"))
-            until("it is given up", lambda: "e1" not in inside("gangway", "executors"))
+            until("it is given up", lambda: re.search(r"e1 +down", inside("gangway", "executors")))
             run("docker", "network", "connect", f"{PROJECT}_default", container("e1"))
             until("its tasks run again", lambda: any(attempt > 1 for _, attempt in ticks(job)))
 

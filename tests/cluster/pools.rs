@@ -271,3 +271,27 @@ fn a_bad_config_file_is_refused_with_its_cause() {
         Ran::of(&mut cluster.scheduler_command()).fails_with(cause);
     }
 }
+
+#[test]
+fn a_full_pool_that_holds_output_is_replaced_when_its_labels_change() {
+    for size in [1, 3] {
+        let mut pooled = Pooled::new(&format!("provider = 'local'\nmax_executors = {size}"));
+        let cluster = &mut pooled.0;
+        let job = cluster.submit(&format!(
+            "stages:
+             - {{name: a, tasks: {size}, run: 'echo >> made; until [ $(wc -l < made) -ge {size} ]; do sleep 0.05; done; echo x'}}
+             - {{name: hold, after: a, tasks: {size}, run: 'echo >> held; {}'}}
+             - {{name: b, from: a, after: hold, node_selector: {{new: one}}, run: wc -l}}",
+            gate("go")
+        ));
+        cluster.until_lines("held", size);
+        cluster.write("pools.toml", cluster.read("pools.toml") + "\nlabels = {new = 'one'}");
+        cluster.start_scheduler();
+        cluster.write("go", "");
+        cluster.wait(&job);
+        assert_eq!(cluster.gangway(&["output", &job]).ok(), format!("{size}\n"));
+        // With a peer to take it, nothing is made again.
+        assert_eq!(cluster.lines("made").len(), size.max(2));
+        pooled.until_size(0);
+    }
+}

@@ -220,3 +220,18 @@ def test_metrics_follow_the_cluster_and_need_a_token(cluster):
     assert "needs the token" in cluster.attempt("submit", "--access=view.access", "--", "true").stderr
     logged = [json.loads(line) for line in (cluster.folder / "scheduler.log").read_text().splitlines()]
     assert {"message": "executor registered", "executor": "e1"}.items() <= logged[1].items()
+
+
+def test_the_page_and_the_metrics_show_executors_that_are_broken(cluster, browser):
+    cluster.start_scheduler("--executor-timeout=2s")
+    cluster.start_executor("ill", "--health-check=echo '<b>fan</b> has stopped'; false")
+    cluster.start_executor("dead")
+    cluster.kill("dead")
+    address = link(cluster)
+    browser.get(address)
+    shows(browser, "#executors table", "<b>fan</b> has stopped")
+    shows(browser, "#executors table", "it was silent for")
+    photograph(browser, "broken")
+    metrics = get(address, "metrics", (cluster.folder / "state/view.token").read_text())
+    for state, number in [("unhealthy", 1), ("down", 1), ("set_aside", 0)]:
+        assert f'gangway_executors{{state="{state}"}} {number}' in metrics
