@@ -239,6 +239,11 @@ pub enum Report {
     Memory(Vec<(TaskAttempt, u64)>),
     /// Its health check has another result than before. That is known before a failure is reported.
     Health(Result<(), String>),
+    /// A call to this peer did not get through. That too is known before the failure that it has caused.
+    Unreachable {
+        peer: ExecutorId,
+        cause: String,
+    },
     /// The executor is about to exit, and wants no more work.
     Leaving,
     /// The executor's last report. None of its tasks is left.

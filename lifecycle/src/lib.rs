@@ -201,6 +201,7 @@ impl Cluster {
             }
             Report::Memory(tasks) => self.observe_memory(executor, tasks),
             Report::Health(result) => self.set_unhealthy(executor, result.err()),
+            Report::Unreachable { peer, cause } => self.note_unreachable(executor, peer, cause),
             Report::Leaving => self.executor_leaving(executor),
             Report::Left => self.lose_executor(executor, Parting::Left),
         }

@@ -94,7 +94,7 @@ pub enum ExecutorState {
     Ready,
     /// It did not accept a gang in time, and gets no work for a while.
     Avoided,
-    /// It has failed tasks of several jobs that others ran, and gets no work for a while.
+    /// It has failed tasks of several jobs that others ran, or peers cannot reach it. It gets no work for a while.
     SetAside,
     /// It gets no work until its health check passes.
     Unhealthy,
@@ -167,7 +167,7 @@ impl Cluster {
         self.executors.get(&id).map(|executor| &executor.stored).or_else(|| self.departed.get(id))
     }
 
-    /// For an executor that is listed, as are the next four.
+    /// For an executor that is listed.
     pub fn stored_executor(&self, id: ExecutorId) -> &StoredExecutor {
         self.find_stored(id).expect("callers name only executors that are listed")
     }
@@ -180,8 +180,12 @@ impl Cluster {
         if self.has_executor(id) { self.admission.usage(id) } else { Usage::default() }
     }
 
-    pub fn executor_fault(&self, id: ExecutorId) -> Option<Fault<'_>> {
+    pub fn executor_fault(&self, id: ExecutorId) -> Option<Fault> {
         self.executors.get(&id)?.standing.fault()
+    }
+
+    pub fn set_aside_until(&self, id: ExecutorId) -> Option<Time> {
+        self.executors.get(&id)?.standing.aside_until()
     }
 
     pub fn executor_state(&self, id: ExecutorId) -> ExecutorState {

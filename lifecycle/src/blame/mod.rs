@@ -18,6 +18,7 @@ pub use standing::Fault;
 pub(crate) use standing::Standing;
 
 use self::setbacks::{Conviction, Objection, STREAK, Setback, Setbacks};
+use crate::attempt::{Attempt, Kind};
 use crate::queueing::work;
 use crate::record::{Cause, End, Verdict};
 use crate::{Cluster, Job, TaskState};
@@ -194,7 +195,9 @@ impl Cluster {
     ) {
         for executor in executors.clone() {
             if let Some(executor) = self.executors.get_mut(&executor) {
-                executor.standing.note_success(|job| self.jobs.get(&job).is_some_and(|job| job.is_active()));
+                executor
+                    .standing
+                    .note_success(self.now, |job| self.jobs.get(&job).is_some_and(|job| job.is_active()));
             }
         }
         let job = &self.jobs[&id];
@@ -209,18 +212,46 @@ impl Cluster {
     }
 
     fn convict(&mut self, job: JobId, Conviction { executor, weight, cause }: Conviction) {
-        // Where most executors fail some jobs, it is those jobs that ask for too much.
-        let may_spare_one = 2 * (self.blame.returns.len() + 1) <= self.executors.len();
-        let (now, standing) = (self.now, &mut self.executor_mut(executor).standing);
-        if standing.convict(job, weight, cause.clone()) && may_spare_one {
-            let until = standing.set_aside(now);
-            self.blame.returns.insert((until, executor));
-            let (name, rest) = (self.executor_name(executor), brief(until - now));
-            self.effects.warnings.push(format!(
-                "executor {name} fails tasks that others run, and is set aside for {rest}; job {job}: {cause}"
-            ));
-            self.update_availability(executor);
+        if self.executor_mut(executor).standing.convict(job, weight, cause) {
+            self.set_aside(executor);
         }
+    }
+
+    /// The fault can lie with either, so it takes two that cannot reach an executor to set it aside.
+    pub(crate) fn note_unreachable(&mut self, caller: ExecutorId, peer: ExecutorId, cause: String) {
+        // One that is going needs no blame.
+        let Some(callee) = self.executors.get(&peer).filter(|callee| callee.connected && !callee.leaving)
+        else {
+            return;
+        };
+        let shared = callee.attempts.intersection(&self.executors[&caller].attempts);
+        let gangs = shared.filter_map(|attempt| match &self.attempts[attempt] {
+            Attempt { job, kind: Kind::Gang(gang), .. } => {
+                Some((*job, TaskId { stage: gang.leader(), index: 0 }))
+            }
+            _ => None,
+        });
+        for (job, task) in gangs.collect::<Vec<_>>() {
+            self.steer_away(job, task, peer, format!("it could not be reached at {cause}"));
+        }
+        let now = self.now;
+        if self.executor_mut(peer).standing.note_unreachable(caller, cause, now) {
+            self.set_aside(peer);
+        }
+    }
+
+    fn set_aside(&mut self, id: ExecutorId) {
+        // Where most executors seem to be at fault, it is the jobs or the network.
+        if 2 * (self.blame.returns.len() + 1) > self.executors.len() {
+            return;
+        }
+        let now = self.now;
+        let until = self.executor_mut(id).standing.set_aside(now);
+        self.blame.returns.insert((until, id));
+        let fault = self.executor_fault(id).map(|fault| format!(": {fault}")).unwrap_or_default();
+        let (name, rest) = (self.executor_name(id), brief(until - now));
+        self.effects.warnings.push(format!("executor {name} is set aside for {rest}{fault}"));
+        self.update_availability(id);
     }
 
     pub(crate) fn pardon(&mut self, executor: ExecutorId) {

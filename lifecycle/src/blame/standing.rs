@@ -2,21 +2,26 @@
 
 use std::time::Duration;
 
-use gangway_common::{JobId, Time};
+use gangway_common::{ExecutorId, JobId, Time};
 
 use super::setbacks::STREAK;
 
 /// How long an executor is set aside. It doubles each time, until a task succeeds there.
 const FIRST_REST: Duration = Duration::from_secs(30);
 const LONGEST_REST: Duration = Duration::from_secs(600);
+/// Tasks can succeed on an executor that no peer reaches, so only time clears it of that.
+const REMEMBERED: Duration = Duration::from_secs(1200);
 
 /// What is wrong with an executor.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault<'a> {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
     /// With the last line of its health check.
-    Unhealthy(&'a str),
-    /// It has failed tasks that other executors ran. If those were of several jobs, it is set aside.
-    Fails { job: JobId, cause: &'a str, aside_until: Option<Time> },
+    #[error("{0}")]
+    Unhealthy(String),
+    #[error("it fails tasks that others run (job {0}: {1:.200})")]
+    Fails(JobId, String),
+    #[error("other executors cannot reach it at {0}")]
+    Unreachable(String),
 }
 
 #[derive(Default)]
@@ -26,8 +31,10 @@ pub(crate) struct Standing {
     weight: u32,
     in_several_jobs: bool,
     latest_job: JobId,
-    /// The last job in which they came to much, and the cause.
-    charge: Option<(JobId, String)>,
+    /// The last executor that could not reach it, and when.
+    unreached_by: Option<(ExecutorId, Time)>,
+    /// What has last come to much.
+    charge: Option<Fault>,
     rests: u32,
     aside_until: Option<Time>,
 }
@@ -50,13 +57,8 @@ impl Standing {
         self.aside_until
     }
 
-    pub fn fault(&self) -> Option<Fault<'_>> {
-        let fails = self.charge.as_ref().map(|(job, cause)| Fault::Fails {
-            job: *job,
-            cause,
-            aside_until: self.aside_until,
-        });
-        self.unhealthy().map(Fault::Unhealthy).or(fails)
+    pub fn fault(&self) -> Option<Fault> {
+        self.unhealthy.clone().map(Fault::Unhealthy).or_else(|| self.charge.clone())
     }
 
     /// Returns whether it should now be set aside.
@@ -64,9 +66,23 @@ impl Standing {
         self.in_several_jobs |= self.weight > 0 && self.latest_job != job;
         (self.weight, self.latest_job) = (self.weight.saturating_add(weight), job);
         if self.weight >= STREAK {
-            self.charge = Some((job, cause));
+            self.charge = Some(Fault::Fails(job, cause));
         }
         self.weight >= STREAK && self.in_several_jobs && self.aside_until.is_none()
+    }
+
+    /// Returns whether it should now be set aside.
+    pub fn note_unreachable(&mut self, caller: ExecutorId, cause: String, now: Time) -> bool {
+        let is_second = self.lately_unreached_by(now).is_some_and(|first| first != caller);
+        self.unreached_by = Some((caller, now));
+        if is_second {
+            self.charge = Some(Fault::Unreachable(cause));
+        }
+        is_second && self.aside_until.is_none()
+    }
+
+    fn lately_unreached_by(&self, now: Time) -> Option<ExecutorId> {
+        self.unreached_by.filter(|&(_, at)| now < at + REMEMBERED).map(|(caller, _)| caller)
     }
 
     /// Returns until when.
@@ -82,9 +98,13 @@ impl Standing {
     }
 
     /// A charge is still shown while it is set aside, or while the job that it is kept from goes on.
-    pub fn note_success(&mut self, is_active: impl Fn(JobId) -> bool) {
-        (self.weight, self.in_several_jobs, self.rests) = (0, false, 0);
-        self.charge.take_if(|(job, _)| self.aside_until.is_none() && !is_active(*job));
+    pub fn note_success(&mut self, now: Time, is_active: impl Fn(JobId) -> bool) {
+        (self.weight, self.in_several_jobs) = (0, false);
+        if self.lately_unreached_by(now).is_none() {
+            self.rests = 0;
+        }
+        let stands = |charge: &Fault| matches!(charge, Fault::Fails(job, _) if is_active(*job));
+        self.charge.take_if(|charge| self.aside_until.is_none() && !stands(charge));
     }
 
     pub fn pardon(&mut self) {
@@ -100,7 +120,7 @@ mod tests {
     fn it_takes_two_jobs_with_no_success_between_to_set_an_executor_aside() {
         let mut standing = Standing::default();
         assert!(!standing.convict(JobId(1), 100, "a".into()));
-        standing.note_success(|_| false);
+        standing.note_success(Time::ZERO, |_| false);
         assert_eq!(standing.fault(), None);
         assert!(!standing.convict(JobId(2), 1, "b".into()) && !standing.convict(JobId(3), 1, "c".into()));
         for seconds in [30, 60, 120] {

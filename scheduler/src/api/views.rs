@@ -3,7 +3,7 @@
 use gangway_common::plan::Mode;
 use gangway_common::units::brief;
 use gangway_common::{ExecutorId, JobId};
-use gangway_lifecycle::{Cluster, Ending, ExecutorState, Fault, Job, JobState};
+use gangway_lifecycle::{Cluster, Ending, ExecutorState, Job, JobState};
 use gangway_proto::time::to_timestamp;
 use gangway_proto::v1;
 
@@ -98,15 +98,11 @@ pub fn executor_reason(cluster: &Cluster, id: ExecutorId) -> Option<String> {
         let drained = if stored.draining { ", and is drained" } else { "" };
         return Some(format!("it {}, {} ago{drained}", departure.how, brief(now - departure.at)));
     }
-    Some(match cluster.executor_fault(id) {
-        Some(Fault::Unhealthy(cause)) => cause.to_owned(),
-        Some(Fault::Fails { job, cause, aside_until }) => {
-            let back = aside_until.map(|at| format!("; it is tried again in {}", brief(at - now)));
-            format!("it fails tasks that others run (job {job}: {cause:.200}){}", back.unwrap_or_default())
-        }
-        None if cluster.executor_usage(id).avoided => "it did not accept a gang in time".into(),
-        None => return None,
-    })
+    let Some(fault) = cluster.executor_fault(id) else {
+        return cluster.executor_usage(id).avoided.then(|| "it did not accept a gang in time".into());
+    };
+    let back = cluster.set_aside_until(id).map(|at| format!("; it is tried again in {}", brief(at - now)));
+    Some(format!("{fault}{}", back.unwrap_or_default()))
 }
 
 pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
