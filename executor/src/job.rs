@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::answers::Inquiry;
 use crate::input::Laid;
+use crate::keeper::lease;
 use crate::shares::{Steering, unless_stopped};
 use crate::task::{Member, Program, Provisions, Ranks, Task, provide};
 use crate::worker::Worker;
@@ -71,6 +72,8 @@ impl Job {
     pub fn answer(&self, worker: Arc<Worker>, job: JobId, stage: StageId, question: Question) {
         let (program, artifacts) = (self.program.clone(), self.artifacts(stage));
         tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
+            // A question that was long on its way has been put to another executor, and the job has gone on.
+            lease::until_held(&worker.work_dir.lock).await;
             let answer =
                 Inquiry { cache: &worker.cache, job, program, stage, artifacts }.answer(question).await;
             worker.outbox.push(Report::Answered { job, stage, answer });

@@ -77,6 +77,24 @@ fn a_frozen_executors_task_is_stopped_before_it_runs_elsewhere_and_then_ended() 
 }
 
 #[test]
+fn a_frozen_executor_does_not_ready_an_output_folder_that_is_in_use_by_then() {
+    let mut cluster = Cluster::new(&[1], SHORT_TIMEOUT);
+    cluster.executors["e1"].signal(Signal::STOP);
+    let job =
+        cluster.submit(&format!("stages: [{{name: a, output: out, run: 'echo whole; {}'}}]", gate("go")));
+    cluster.start_executor("e2", 1, &[]);
+    until("the part is being written", || cluster.names("out").len() == 2);
+    cluster.executors["e1"].signal(Signal::CONT);
+    until("e1 is back", || cluster.executor("e1")["state"] == "ready");
+    cluster.write("go", "");
+    cluster.wait(&job);
+    assert_eq!(
+        (cluster.read("out/part-00000"), &cluster.tasks(&job)[0]["attempts"]),
+        ("whole\n".into(), &1.into())
+    );
+}
+
+#[test]
 fn two_gangs_that_each_lose_an_executor_let_go_and_the_older_runs_first() {
     let mut cluster = Cluster::new(&[1, 1, 1, 1], SHORT_TIMEOUT);
     let script = "echo $GANGWAY_EXECUTOR >> on$GANGWAY_JOB; [ $GANGWAY_ATTEMPT != 1 ] || sleep 600; echo $GANGWAY_JOB >> order";

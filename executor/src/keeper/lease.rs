@@ -14,6 +14,12 @@ pub fn write(file: impl AsFd, until: Duration) -> io::Result<()> {
     Ok(rustix::io::pwrite(file, &millis.to_le_bytes(), 0).map(drop)?)
 }
 
+pub async fn until_held(file: impl AsFd) {
+    while read(&file).is_ok_and(|until| until <= now()) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
 pub fn read(file: impl AsFd) -> io::Result<Duration> {
     let mut millis = [0; 8];
     rustix::io::pread(file, &mut millis, 0)?;
