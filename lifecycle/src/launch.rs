@@ -26,6 +26,7 @@ impl Cluster {
                 self.job_mut(job)[StageId(part)].queued = false;
                 self.forget_setbacks(job, StageId(part));
                 self.record_first(job, Record::FellBack(StageId(part)));
+                self.recall_failures(job, region.iter().copied());
                 region.iter().for_each(|&stage| self.review(job, stage));
             }
         }

@@ -40,7 +40,7 @@ impl Cluster {
         for id in unfinished.map(|job| job.id).collect::<Vec<_>>() {
             self.hold_rules(id).expect("these jobs were all unfinished at once before");
             self.doubt_tasks(id, &unaccounted);
-            self.recall_failures(id);
+            self.recall_failures(id, self.jobs[&id].plan.stage_ids());
             for (task, launch) in self.jobs[&id].launched.clone() {
                 self.adopt_task(id, task, launch);
                 if !self.jobs[&id].is_active() {

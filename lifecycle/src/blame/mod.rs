@@ -145,10 +145,10 @@ impl Cluster {
         self.admission.could_fit_on(slots, |id| !left_out.contains(&id) && self.executors[&id].is_willing())
     }
 
-    /// After a restart, so that retries still go elsewhere.
-    pub(crate) fn recall_failures(&mut self, id: JobId) {
+    /// After a restart or a fallback, so that retries still go elsewhere.
+    pub(crate) fn recall_failures(&mut self, id: JobId, stages: impl Iterator<Item = StageId>) {
         let (job, now, mut recalled) = (&self.jobs[&id], self.now, Vec::new());
-        for stage in job.plan.stage_ids() {
+        for stage in stages {
             for (&index, note) in &job[stage].notes {
                 let (task, cause) = (job[stage].task(index), note.failure.to_string());
                 let is_retry = task.state == TaskState::Pending && !matches!(note.failure, Failure::Lost(_));
