@@ -70,7 +70,7 @@ impl Cluster {
         let is_new = |at: Location| last_loss.is_some_and(|loss| at.attempt > loss);
         let lost_twice: Vec<_> =
             job.kept_outputs(stage).filter(|&(_, at)| is_gone(at) && is_new(at)).collect();
-        if !lost_twice.is_empty() && self.executors.get(&holder).is_some_and(|holder| holder.connected) {
+        if !lost_twice.is_empty() && self.executors.get(&holder).is_some_and(|holder| holder.is_answering()) {
             // The holder's disk, or the way between the two, is at fault.
             for &(index, _) in &lost_twice {
                 self.steer_away(id, TaskId { stage, index }, holder, cause.to_owned());

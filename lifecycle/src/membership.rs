@@ -19,6 +19,9 @@ use crate::{Change, Cluster, Departure, Fault};
 /// A check that runs this much after it was due means that the scheduler itself was held up.
 const HELD_UP: Duration = Duration::from_secs(1);
 
+/// An executor gets no work once it has been silent for one part in this many of its timeout.
+const QUIET_PART: u32 = 3;
+
 pub(crate) struct Executor {
     pub stored: StoredExecutor,
     pub last_heard: Time,
@@ -26,6 +29,8 @@ pub(crate) struct Executor {
     pub(crate) promised_until: Time,
     pub(crate) standing: Standing,
     pub(crate) connected: bool,
+    /// It has missed several heartbeats, as one that is frozen or cut off does with its connection open.
+    pub(crate) quiet: bool,
     pub(crate) leaving: bool,
     /// Its pool lets it go once it has handed its output over.
     pub(crate) retiring: bool,
@@ -102,7 +107,7 @@ pub enum ExecutorState {
     Draining,
     /// It can be stopped without any loss.
     Drained,
-    /// Its connection is down, and it has not been given up yet.
+    /// Its connection is down or silent, and it has not been given up yet.
     Disconnected,
     /// It has been given up, or has left.
     Down,
@@ -118,7 +123,11 @@ pub enum JoinError {
 
 impl Executor {
     pub(crate) fn is_available(&self) -> bool {
-        self.connected && self.is_willing()
+        self.is_answering() && self.is_willing()
+    }
+
+    pub(crate) fn is_answering(&self) -> bool {
+        self.connected && !self.quiet
     }
 
     /// Whether it takes work for as long as it is connected.
@@ -192,7 +201,7 @@ impl Cluster {
         let Some(executor) = self.executors.get(&id) else { return ExecutorState::Down };
         let is_needed = || !executor.attempts.is_empty() || self.holds_needed_output(id);
         match executor {
-            Executor { connected: false, .. } => ExecutorState::Disconnected,
+            _ if !executor.is_answering() => ExecutorState::Disconnected,
             _ if executor.is_going() && is_needed() => ExecutorState::Draining,
             _ if executor.is_going() => ExecutorState::Drained,
             _ if executor.standing.unhealthy().is_some() => ExecutorState::Unhealthy,
@@ -231,11 +240,20 @@ impl Cluster {
         let (now, timeout) = (self.now, self.settings.executor_timeout);
         let Some(executor) = self.executors.get_mut(&id) else { return };
         executor.last_heard = now;
+        let was_quiet = executor.quiet;
         if executor.stored.timeout != Some(timeout) {
             executor.promised_until = Time::ZERO;
             self.edit_stored(id, |stored| stored.timeout = Some(timeout));
-            self.check_silence_at(id, now + timeout);
         }
+        if was_quiet {
+            self.end_quiet(id);
+        }
+    }
+
+    pub(crate) fn end_quiet(&mut self, id: ExecutorId) {
+        self.executor_mut(id).quiet = false;
+        self.check_silence_at(id, self.now + self.settings.executor_timeout / QUIET_PART);
+        self.update_availability(id);
     }
 
     /// When an executor is given up if it says nothing more.
@@ -269,7 +287,7 @@ impl Cluster {
         let Registration { capacity, traits, .. } = stored.registration.clone();
         self.admission.add_executor(id, capacity, traits);
         self.by_name.insert(stored.registration.name.clone(), id);
-        let next_check = self.now + self.settings.executor_timeout;
+        let next_check = self.now + self.settings.executor_timeout / QUIET_PART;
         self.silence_checks.insert((next_check, id));
         let executor = Executor {
             promised_until: self.now + stored.timeout.unwrap_or_default(),
@@ -278,6 +296,7 @@ impl Cluster {
             stored,
             last_heard: self.now,
             connected: false,
+            quiet: false,
             leaving: false,
             retiring: false,
             idle_since: None,
@@ -339,16 +358,23 @@ impl Cluster {
     pub(crate) fn lose_silent_executors(&mut self) {
         let timeout = self.settings.executor_timeout;
         while let Some(&(due, id)) = self.silence_checks.first().filter(|&&(due, _)| due <= self.now) {
-            let mut deadline = self.gives_up_at(id);
+            let Executor { quiet, last_heard, .. } = self.executors[&id];
+            let mut deadline = if quiet { self.gives_up_at(id) } else { last_heard + timeout / QUIET_PART };
             if self.now - due > HELD_UP {
                 // What the executor said in the meantime has not been read yet.
                 deadline = deadline.max(self.now + timeout / 2);
             }
-            if deadline <= self.now {
-                let silence = brief(deadline - self.executors[&id].last_heard);
-                self.lose_executor(id, Parting::Lost(format!("was silent for {silence}")));
-            } else {
+            if deadline > self.now {
                 self.check_silence_at(id, deadline);
+            } else if quiet {
+                self.lose_executor(
+                    id,
+                    Parting::Lost(format!("was silent for {}", brief(deadline - last_heard))),
+                );
+            } else {
+                self.executor_mut(id).quiet = true;
+                self.check_silence_at(id, self.gives_up_at(id).max(self.now));
+                self.update_availability(id);
             }
         }
         while let Some(id) = self.departed.remove_expired(self.now) {
@@ -371,13 +397,8 @@ impl Cluster {
             Parting::Lost(how) => how,
         };
         let departure = format!("executor {name} {how}");
-        // Executors that die together are given up one by one, and work goes from the first to the next.
-        let was_dead_by = self.executors[&id].last_heard + self.settings.executor_timeout / 2;
         for attempt in self.executors[&id].attempts.clone() {
-            let came_too_late =
-                self.attempts.get(&attempt).is_some_and(|attempt| attempt.started() > was_dead_by);
-            let cause = if came_too_late { Cause::LostAgain } else { Cause::Lost };
-            self.end_unreported(attempt, id, cause(departure.clone()));
+            self.end_unreported(attempt, id, Cause::Lost(departure.clone()));
         }
         self.effects.warnings.extend((!matches!(parting, Parting::Released)).then_some(departure));
         self.stop_launch(&name);

@@ -57,7 +57,7 @@ impl Cluster {
         executor.sent.clear();
         executor.peers.clear();
         let reports = executor.reports;
-        self.update_availability(id);
+        self.end_quiet(id);
         self.effects.commit_first = true;
 
         let mut held: BTreeMap<AttemptId, HeldAttempt> = BTreeMap::new();

@@ -68,7 +68,7 @@ impl Cluster {
         if let Some(until) = self.recovery.gathers_until(self.now) {
             return vec![whole(Reason::Recovering(self.recovery.awaited().collect(), until))];
         }
-        let silent = self.executors_of(job).into_iter().filter(|id| !self.executors[id].connected);
+        let silent = self.executors_of(job).into_iter().filter(|id| !self.executors[id].is_answering());
         let mut waits: Vec<_> =
             silent.map(|id| whole(Reason::ExecutorSilent(id, self.gives_up_at(id)))).collect();
         let awaited = self.recovery.awaited_for(job.id);

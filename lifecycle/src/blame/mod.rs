@@ -220,7 +220,8 @@ impl Cluster {
     /// The fault can lie with either, so it takes two that cannot reach an executor to set it aside.
     pub(crate) fn note_unreachable(&mut self, caller: ExecutorId, peer: ExecutorId, cause: String) {
         // One that is going needs no blame.
-        let Some(callee) = self.executors.get(&peer).filter(|callee| callee.connected && !callee.leaving)
+        let Some(callee) =
+            self.executors.get(&peer).filter(|callee| callee.is_answering() && !callee.leaving)
         else {
             return;
         };

@@ -205,12 +205,15 @@ fn a_retry_goes_elsewhere_after_a_restart_too() {
 fn executors_that_fall_silent_together_cost_a_task_one_loss() {
     let mut story = Story::new(13);
     let job = story.submit("{name: a, run: x}");
-    // Each is given up a moment after the one before, and is sent the task in between.
+    // Each is given up a moment after the one before, and must not be sent the task in between.
     for machine in 0..12 {
         story.machines[machine].cut_until = Time::NEVER;
         story.pass(1);
     }
+    let cluster = story.cluster();
+    assert!(matches!(cluster.why(cluster.job(job).unwrap())[0].reason, Reason::ExecutorSilent(..)));
     story.pass(31);
+    assert_eq!(story.machines[12].executor.tasks.values().next().unwrap().number, 2);
     story.end(12, Outcome::Succeeded { digest: 1 });
     assert_eq!(story.state(job), JobState::Succeeded);
 }
