@@ -23,12 +23,17 @@ def made(tmp_path_factory):
     make(folder, "impostor", "root")
     make(folder, "version-1", "localhost", "root")
     make(folder, "middle", "middle", "root", CA)
-    make(folder, "chained", "localhost", "middle")
+    make(folder, "chained", "localhost", "middle", ["basicConstraints=CA:FALSE"])
+    make(folder, "chained-version-1", "localhost", "middle")
+    make(folder, "limited", "limited", "root", [*CA, "nameConstraints=permitted;DNS:example.org"])
+    make(folder, "past-the-limit", "localhost", "limited", ["basicConstraints=CA:FALSE"])
+    make(folder, "past-the-limit-version-1", "localhost", "limited")
     make(folder, "modern", "localhost", "root", ["subjectAltName=IP:127.0.0.1,DNS:*.example.org"])
     make(folder, "under-a-leaf", "localhost", "modern")
     make(folder, "expired", "localhost", "root", dates=["-not_before=20200101000000Z", "-not_after=20210101000000Z"])
     make(folder, "client", "gangway", "root")
-    for name, issuer in [("chained", "middle"), ("under-a-leaf", "modern")]:
+    issuers = {"chained": "middle", "chained-version-1": "middle", "under-a-leaf": "modern"}
+    for name, issuer in (issuers | {"past-the-limit": "limited"}).items():
         with open(folder / f"{name}.crt", "a") as chain:
             chain.write((folder / f"{issuer}.crt").read_text())
     return folder
@@ -107,6 +112,21 @@ def test_each_sslmode_means_what_it_does_in_libpq(cluster, server, made, certifi
     for host, version in itertools.product(["localhost", "127.0.0.1"], ["TLSv1.2", "TLSv1.3"]):
         query = f"host={host}&sslmode=verify-full&sslrootcert={made}/{root}.crt&ssl_max_protocol_version={version}"
         assert same(cluster, server, f"{url}?{query}") == ("TLS" if host in verified_at else "refused")
+
+
+@pytest.mark.parametrize(
+    "certificate,outcomes",
+    [
+        ("chained-version-1", {"root": "refused", "middle": "TLS"}),
+        ("under-a-leaf", {"modern": "refused"}),
+        ("past-the-limit", {"root": "refused", "limited": "refused"}),
+        ("past-the-limit-version-1", {"limited": "refused"}),
+        ("expired", {"expired": "refused"}),
+    ],
+)
+def test_what_rustls_refuses_passes_only_right_under_a_listed_ca(cluster, server, made, certificate, outcomes):
+    url = restart(server, made, certificate) + "?host=localhost&sslmode=verify-full&sslrootcert="
+    assert {root: scheduler(cluster, server, f"{url}{made}/{root}.crt") for root in outcomes} == outcomes
 
 
 def test_names_roots_and_the_other_ways_to_ask_for_tls(cluster, server, made):

@@ -1,5 +1,6 @@
 //! Connects to PostgreSQL as libpq would.
 
+mod names;
 mod parameters;
 mod passwords;
 mod server;

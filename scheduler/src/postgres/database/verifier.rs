@@ -1,28 +1,28 @@
-//! Checks a server's certificate as libpq does.
+//! Checks a server's certificate.
 //!
-//! The web's rules, which rustls keeps, refuse what PostgreSQL's manual tells people to make: a certificate that is its
-//! own CA, one of version 1, and one that names its host only in the Common Name. Those are accepted here, but only
-//! under the CAs of `sslrootcert`.
+//! rustls checks every chain. It refuses two kinds that PostgreSQL's manual tells people to make, and those need no
+//! chain here: a certificate that is itself in `sslrootcert`, and one of version 1 whose issuer is.
 
-use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use gangway_proto::transport;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime,
+};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use x509_cert::der::oid::AssociatedOid;
-use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
-use x509_cert::der::oid::db::rfc5280::ID_KP_SERVER_AUTH;
-use x509_cert::der::{Decode, Encode, EncodeValue};
-use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName};
+use webpki::RawPublicKeyEntity;
+use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::pkix::{BasicConstraints, NameConstraints};
 use x509_cert::{Certificate, Version};
 
-const MOST_ISSUERS: u8 = 6;
+use super::names::names;
+
+const NOT_ISSUED: &str = "the server's certificate is of version 1, so the CA that issued it must itself be in \
+    `sslrootcert`, with no name constraints";
 
 static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| transport::ciphers().signature_verification_algorithms);
@@ -61,29 +61,32 @@ impl Verifier {
         chain: &Chain,
         name: &ServerName,
     ) -> Result<(), Error> {
-        let is_current =
-            |root: &&CertificateDer| parse(root).ok().is_none_or(|root| is_in_date(&root, chain.now));
-        let by_the_web = chain.check(&store(roots.iter().filter(is_current).cloned()));
-        let (roots, intermediates) = (parse_all(roots), parse_all(chain.intermediates));
-        // Only rustls knows how to keep a CA to the names that it is allowed.
-        if roots.iter().chain(&intermediates).any(|issuer| has(issuer, NameConstraints::OID)) {
-            return by_the_web.and_then(|()| self.host.as_ref().map_or(Ok(()), |_| chain.check_name(name)));
-        }
-        let leaf = parse(chain.leaf)?;
-        if let Err(error) = by_the_web {
-            let is_unlike_the_web = leaf.tbs_certificate.version == Version::V1
-                || extension::<BasicConstraints>(&leaf).is_some_and(|basic| basic.ca);
-            if !is_in_date(&leaf, chain.now) {
-                return Err(CertificateError::Expired.into());
-            } else if !is_unlike_the_web && !roots.contains(&leaf) {
-                return Err(error);
-            } else if !leads_to_a_root(&leaf, &intermediates, &roots, chain.now) {
-                return Err(CertificateError::UnknownIssuer.into());
+        let (leaf, now) = (parse(chain.leaf), chain.now);
+        let is_listed = roots.iter().any(|root| root[..] == chain.leaf[..]);
+        match &leaf {
+            Ok(leaf) if !is_in_date(leaf, now) => return Err(CertificateError::Expired.into()),
+            Ok(_) if is_listed => {}
+            Ok(leaf) if is_of_version_1(leaf) => {
+                if !roots.iter().flat_map(parse).any(|root| is_in_date(&root, now) && has_issued(&root, leaf))
+                {
+                    return Err(Error::General(NOT_ISSUED.into()));
+                }
+            }
+            _ => {
+                let is_current =
+                    |root: &&CertificateDer| parse(root).ok().is_none_or(|root| is_in_date(&root, now));
+                chain.check(&store(roots.iter().filter(is_current).cloned()))?;
             }
         }
-        match &self.host {
-            Some(host) if !names(&leaf, host) => Err(CertificateError::NotValidForName.into()),
-            _ => Ok(()),
+        let Some(host) = &self.host else { return Ok(()) };
+        // rustls keeps a CA to its allowed names only among those that rustls itself reads.
+        let is_free = |issuer: &CertificateDer| parse(issuer).is_ok_and(|issuer| !limits_names(&issuer));
+        let are_free = roots.iter().all(is_free) && chain.intermediates.iter().all(is_free);
+        match leaf {
+            Ok(leaf) if are_free || is_listed || is_of_version_1(&leaf) => {
+                names(&leaf, host).then_some(()).ok_or(CertificateError::NotValidForName.into())
+            }
+            _ => chain.check_name(name),
         }
     }
 }
@@ -130,9 +133,11 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-        let algorithms = algorithms.flat_map(|(_, algorithms)| algorithms.iter().copied());
-        match has_signed(&parse(leaf)?, algorithms, message, signed.signature()) {
+        let algorithms = ALGORITHMS.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
+        let key = key_in(leaf)?;
+        match algorithms
+            .is_some_and(|(_, algorithms)| has_signed(&key, algorithms, message, signed.signature()))
+        {
             true => Ok(HandshakeSignatureValid::assertion()),
             false => Err(CertificateError::BadSignature.into()),
         }
@@ -144,9 +149,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = parse(leaf)?.tbs_certificate.subject_public_key_info.to_der();
-        let key = key.map_err(|_| CertificateError::BadEncoding)?;
-        crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signed, &ALGORITHMS)
+        crypto::verify_tls13_signature_with_raw_key(message, &key_in(leaf)?, signed, &ALGORITHMS)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -164,16 +167,25 @@ fn parse(der: &CertificateDer) -> Result<Certificate, Error> {
     Ok(Certificate::from_der(der).map_err(|_| CertificateError::BadEncoding)?)
 }
 
-fn parse_all(all: &[CertificateDer]) -> Vec<Certificate> {
-    all.iter().flat_map(parse).collect()
+/// rustls cannot read it from a certificate of version 1.
+fn key_in(der: &CertificateDer) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    match ParsedCertificate::try_from(der) {
+        Ok(parsed) => Ok(parsed.subject_public_key_info()),
+        Err(error) => key_of(&parse(der)?).ok_or(error),
+    }
 }
 
-fn has(certificate: &Certificate, id: x509_cert::der::oid::ObjectIdentifier) -> bool {
-    certificate.tbs_certificate.extensions.iter().flatten().any(|extension| extension.extn_id == id)
+fn key_of(certificate: &Certificate) -> Option<SubjectPublicKeyInfoDer<'static>> {
+    certificate.tbs_certificate.subject_public_key_info.to_der().ok().map(Into::into)
 }
 
-fn extension<'a, T: Decode<'a> + AssociatedOid>(certificate: &'a Certificate) -> Option<T> {
-    certificate.tbs_certificate.get().ok().flatten().map(|(_, value)| value)
+/// Such a one has no extensions, so only its signature, dates and name can be checked.
+fn is_of_version_1(certificate: &Certificate) -> bool {
+    certificate.tbs_certificate.version == Version::V1 && certificate.tbs_certificate.extensions.is_none()
+}
+
+fn limits_names(issuer: &Certificate) -> bool {
+    !matches!(issuer.tbs_certificate.get::<NameConstraints>(), Ok(None))
 }
 
 fn is_in_date(certificate: &Certificate, now: UnixTime) -> bool {
@@ -182,94 +194,21 @@ fn is_in_date(certificate: &Certificate, now: UnixTime) -> bool {
         .contains(&now.as_secs())
 }
 
-/// Whether it may be in a server's chain now, and demands nothing that is not checked here.
-fn is_usable(certificate: &Certificate, now: UnixTime) -> bool {
-    let known = [BasicConstraints::OID, ExtendedKeyUsage::OID, KeyUsage::OID, SubjectAltName::OID];
-    let mut extensions = certificate.tbs_certificate.extensions.iter().flatten();
-    is_in_date(certificate, now)
-        && extensions.all(|extension| !extension.critical || known.contains(&extension.extn_id))
-        && extension::<ExtendedKeyUsage>(certificate).is_none_or(|uses| uses.0.contains(&ID_KP_SERVER_AUTH))
-}
-
-fn leads_to_a_root(
-    leaf: &Certificate,
-    intermediates: &[Certificate],
-    roots: &[Certificate],
-    now: UnixTime,
-) -> bool {
-    let mut current = Some(leaf).filter(|leaf| is_usable(leaf, now));
-    for below in 0..MOST_ISSUERS {
-        let Some(child) = current.filter(|child| !roots.contains(child)) else { break };
-        let may_issue = |issuer: &Certificate| match extension::<BasicConstraints>(issuer) {
-            Some(basic) => basic.ca && basic.path_len_constraint.is_none_or(|most| below <= most),
-            None => issuer.tbs_certificate.version == Version::V1 && roots.contains(issuer),
-        };
-        current = roots.iter().chain(intermediates).find(|issuer| {
-            is_usable(issuer, now)
-                && may_issue(issuer)
-                && extension::<KeyUsage>(issuer).is_none_or(|uses| uses.key_cert_sign())
-                && has_issued(issuer, child)
-        });
-    }
-    current.is_some_and(|top| roots.contains(top))
-}
-
-fn has_issued(issuer: &Certificate, child: &Certificate) -> bool {
-    let used = contents(&child.signature_algorithm);
-    let algorithms =
-        ALGORITHMS.all.iter().copied().filter(|algorithm| *algorithm.signature_alg_id() == *used);
-    let is_signed = |message: Vec<u8>| has_signed(issuer, algorithms, &message, child.signature.raw_bytes());
-    issuer.tbs_certificate.subject == child.tbs_certificate.issuer
-        && child.tbs_certificate.to_der().is_ok_and(is_signed)
+fn has_issued(root: &Certificate, leaf: &Certificate) -> bool {
+    let is_ca = matches!(root.tbs_certificate.get(), Ok(Some((_, BasicConstraints { ca: true, .. }))));
+    let (Some(key), Ok(message)) = (key_of(root), leaf.tbs_certificate.to_der()) else { return false };
+    (is_ca || is_of_version_1(root))
+        && !limits_names(root)
+        && root.tbs_certificate.subject == leaf.tbs_certificate.issuer
+        && has_signed(&key, ALGORITHMS.all, &message, leaf.signature.raw_bytes())
 }
 
 fn has_signed(
-    signer: &Certificate,
-    algorithms: impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm>,
+    key: &SubjectPublicKeyInfoDer,
+    algorithms: &[&dyn SignatureVerificationAlgorithm],
     message: &[u8],
     signature: &[u8],
 ) -> bool {
-    let key = &signer.tbs_certificate.subject_public_key_info;
-    let kind = contents(&key.algorithm);
-    algorithms.filter(|algorithm| *algorithm.public_key_alg_id() == *kind).any(|algorithm| {
-        algorithm.verify_signature(key.subject_public_key.raw_bytes(), message, signature).is_ok()
-    })
-}
-
-/// Without its tag and length, which is how rustls names algorithms.
-fn contents(value: &impl EncodeValue) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    value.encode_value(&mut bytes).map(|()| bytes).unwrap_or_default()
-}
-
-/// The Common Name counts only if no alternative name is of the host's kind, a name or an address.
-fn names(leaf: &Certificate, host: &str) -> bool {
-    let address = host.parse::<IpAddr>().ok().map(|address| match address {
-        IpAddr::V4(address) => address.octets().to_vec(),
-        IpAddr::V6(address) => address.octets().to_vec(),
-    });
-    let alternatives = extension::<SubjectAltName>(leaf).map(|names| names.0).unwrap_or_default();
-    let is_host = |name: &GeneralName| match name {
-        GeneralName::DnsName(name) => matches(name.as_bytes(), host),
-        GeneralName::IpAddress(bytes) => Some(bytes.as_bytes()) == address.as_deref(),
-        _ => false,
-    };
-    let is_of_its_kind = |name: &GeneralName| match name {
-        GeneralName::DnsName(_) => address.is_none(),
-        GeneralName::IpAddress(_) => address.is_some(),
-        _ => false,
-    };
-    let mut subject = leaf.tbs_certificate.subject.0.iter().flat_map(|part| part.0.iter());
-    let common_name = subject.find(|part| part.oid == COMMON_NAME);
-    alternatives.iter().any(is_host)
-        || !alternatives.iter().any(is_of_its_kind)
-            && common_name.is_some_and(|name| matches(name.value.value(), host))
-}
-
-/// A leading `*` stands for one label.
-fn matches(pattern: &[u8], host: &str) -> bool {
-    match (pattern.strip_prefix(b"*."), host.split_once('.')) {
-        (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest.as_bytes()),
-        _ => pattern.eq_ignore_ascii_case(host.as_bytes()),
-    }
+    let Ok(key) = RawPublicKeyEntity::try_from(key) else { return false };
+    algorithms.iter().any(|&algorithm| key.verify_signature(algorithm, message, signature).is_ok())
 }
