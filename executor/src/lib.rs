@@ -112,6 +112,7 @@ pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
         result = live => result,
         never = work_dir.clone().keep_whole() => match never {},
     };
+    gangway_objects::finish_aborts().await;
     if config.pooled {
         work_dir.remove(&config.access);
     }

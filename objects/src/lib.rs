@@ -29,7 +29,7 @@ use crate::listing::Page;
 pub use aws::unset_empty_variables;
 pub use object_store::coalesce_ranges;
 pub use reader::Pinned;
-pub use upload::{UNFINISHED, Upload};
+pub use upload::{UNFINISHED, Upload, finish_aborts};
 
 /// Bulk transfers run here, so that their hashing and encryption hold up no event loop.
 static TRANSFERS: LazyLock<Runtime> = LazyLock::new(|| {

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytes::Bytes;
-use bytesize::ByteSize;
+use futures::TryStreamExt;
 use object_store::multipart::PartId;
 use object_store::{Attribute, Attributes, GetOptions, MultipartId, PutPayload, PutPayloadMut};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::{Place, TRANSFERS, unless_absent};
+use crate::{Listed, Place, TRANSFERS, unless_absent};
 
 /// Starts the name of anything in a folder that a writer has not finished.
 pub const UNFINISHED: &str = ".gangway-unfinished-";
@@ -19,17 +20,23 @@ const PARTS_IN_FLIGHT: usize = 2;
 /// Metadata by which an upload knows the object that it made.
 const MADE_BY: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("gangway-upload"));
 
-/// All parts but the last are of this size, since some stores refuse others. `None` if the variable is unfit.
-static PART_BYTES: LazyLock<Option<usize>> = LazyLock::new(|| {
-    let given = std::env::var("GANGWAY_PART_SIZE").ok().filter(|size| !size.trim().is_empty());
-    let size = given.map_or(Some(ByteSize::mib(8)), |size| size.trim().parse().ok())?;
-    (ByteSize::mib(5)..=ByteSize::gib(5)).contains(&size).then_some(size.0 as usize)
-});
+/// How long a process that is ending waits for its uploads to be taken back.
+const LAST_ABORTS: Duration = Duration::from_secs(3);
+
+static ABORTS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+
+/// The first half are small and equal, since some stores refuse unequal parts. The rest are large enough for an
+/// object of 800 GiB.
+fn part_bytes(part: usize) -> usize {
+    if part < MOST_PARTS / 2 { 8 << 20 } else { 160 << 20 }
+}
 
 /// Dropping it before it is finished takes back what it has sent.
 pub struct Upload {
     folder: Place,
     target: Place,
+    /// How the name of the object that records it begins.
+    marker_start: String,
     buffer: PutPayloadMut,
     /// With the object that records it, for whoever has to clean up after a crash.
     multipart: Option<(MultipartId, Place)>,
@@ -39,21 +46,44 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(folder: Place, name: &str) -> Upload {
-        let (target, buffer) = (folder.join(name), empty_buffer());
-        Upload { folder, target, buffer, multipart: None, sending: VecDeque::new(), sent: Vec::new() }
+        Upload {
+            target: folder.join(name),
+            folder,
+            marker_start: UNFINISHED.into(),
+            buffer: empty_buffer(),
+            multipart: None,
+            sending: VecDeque::new(),
+            sent: Vec::new(),
+        }
+    }
+
+    /// One of several attempts at the same object, of which only the highest counts.
+    pub fn attempt(folder: Place, name: &str, attempt: u64) -> Upload {
+        let mut upload = Upload::new(folder, name);
+        // Padded, so that names sort as attempts do.
+        upload.marker_start = format!("{UNFINISHED}{name}-{attempt:020}-");
+        upload
+    }
+
+    /// Takes back what lower attempts have left.
+    pub async fn abandon_earlier(&self) -> io::Result<()> {
+        let start = format!("{UNFINISHED}{}-", self.target.name());
+        let mut markers = self.folder.list(&start, false);
+        while let Some(Listed { place, .. }) = markers.try_next().await? {
+            if (start.as_str()..self.marker_start.as_str()).contains(&place.name()) {
+                unless_absent(Upload::abandon(&place).await)?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        let part_bytes = PART_BYTES
-            .ok_or_else(|| io::Error::other("GANGWAY_PART_SIZE must be a size from 5MiB to 5GiB"))?;
         while !bytes.is_empty() {
-            if self.sent.len() + self.sending.len() == MOST_PARTS {
-                return Err(io::Error::other(format!(
-                    "an object holds at most {MOST_PARTS} parts of {}; use more tasks, or raise GANGWAY_PART_SIZE on this machine",
-                    ByteSize(part_bytes as u64)
-                )));
+            let part = self.sent.len() + self.sending.len();
+            if part == MOST_PARTS {
+                return Err(io::Error::other("an object holds at most 820 GiB; use more tasks"));
             }
-            let room = part_bytes - self.buffer.content_length();
+            let room = part_bytes(part) - self.buffer.content_length();
             let (now, later) = bytes.split_at(room.min(bytes.len()));
             self.buffer.extend_from_slice(now);
             if now.len() == room {
@@ -85,7 +115,8 @@ impl Upload {
     }
 
     async fn begin(&mut self) -> io::Result<MultipartId> {
-        let marker = self.folder.join(&format!("{UNFINISHED}{}", gangway_proto::access::random_id()));
+        let marker =
+            self.folder.join(&format!("{}{}", self.marker_start, gangway_proto::access::random_id()));
         // Azure takes metadata only at the end, where it can be asked twice anyway.
         let made_by = (!self.target.bucket.is_azure()).then(|| (MADE_BY, marker.name().to_owned()));
         let attributes = &Attributes::from_iter(made_by);
@@ -167,10 +198,28 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.sending.clear();
         if let (Some((id, marker)), target) = (self.multipart.take(), self.target.clone()) {
-            TRANSFERS.spawn(async move {
+            TRANSFERS.spawn(ABORTS.track_future(async move {
                 abort(&target, &id).await?;
                 marker.remove().await
-            });
+            }));
         }
+    }
+}
+
+/// For a process that is about to end: lets the uploads that were dropped be taken back.
+pub async fn finish_aborts() {
+    ABORTS.close();
+    _ = tokio::time::timeout(LAST_ABORTS, ABORTS.wait()).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_equal_for_39_gib_and_hold_820() {
+        let sizes = || (0..MOST_PARTS).map(part_bytes);
+        assert_eq!(sizes().take_while(|&size| size == 8 << 20).sum::<usize>() >> 30, 39);
+        assert_eq!(sizes().sum::<usize>() >> 30, 820);
     }
 }

@@ -84,6 +84,32 @@ fn a_task_whose_files_are_cleaned_runs_again_and_then_keeps_them() {
     }
 }
 
+fn reading_a_named_input(script: &str) -> String {
+    format!(
+        "stages: [{{name: a, run: echo whole}}, {{name: b, from: [{{stage: a, as: a}}], run: '{script}'}}]"
+    )
+}
+
+#[test]
+fn a_named_input_is_kept_young_and_a_task_that_loses_it_all_the_same_runs_again() {
+    let cluster = Cluster::new(&[1], &[]);
+    let script = format!("echo $GANGWAY_INPUT_A >> started; {}; cat $GANGWAY_INPUT_A || true", gate("go"));
+    let job = cluster.submit(&reading_a_named_input(&script));
+    cluster.until_lines("started", 1);
+    let (input, old) =
+        (File::open(&cluster.lines("started")[0]).unwrap(), UNIX_EPOCH + Duration::from_secs(OLD));
+    input.set_modified(old).unwrap();
+    until("it is young again", || input.metadata().unwrap().modified().unwrap() > old);
+    on_host(&cluster, "rm e1/gangway-exchange/.tmp*; touch go");
+    assert_eq!(cluster.gangway(&["output", &job]).ok(), "whole\n");
+}
+
+#[test]
+fn a_task_may_move_its_named_input() {
+    let job = reading_a_named_input("mv $GANGWAY_INPUT_A mine; echo $GANGWAY_ATTEMPT $(cat mine)");
+    assert_eq!(Cluster::new(&[1], &[]).run(&job).ok(), "1 whole\n");
+}
+
 #[test]
 fn a_task_may_delete_its_own_files() {
     let output = with_data(1).run_script("--artifact data", "rm -r \"$PWD\"; echo $GANGWAY_ATTEMPT").ok();

@@ -3,11 +3,13 @@
 import collections
 import gzip
 import json
+import signal
 import time
 import zlib
 
 import certificates
 import pytest
+from conftest import until
 from web import Server
 
 NUMBERS = "".join(f"{number}\n" for number in range(1, 3000001)).encode()
@@ -151,8 +153,7 @@ def test_a_glob_lists_only_its_literal_start_and_odd_keys_harm_only_who_wants_th
     assert "2026-01-01//x" in cluster.attempt("run", f"--input=s3://{bucket}/logs/2026-01-01/**", "--", "cat").stderr
 
 
-@pytest.mark.parametrize("setting,mebibytes,count", [("", 8, 503), ("5MiB", 5, 3)])
-def test_all_parts_but_the_last_are_of_one_size(cluster, s3, bucket, start, setting, mebibytes, count):
+def test_all_parts_but_the_last_are_of_one_size(cluster, s3, bucket, start):
     """The parts are thrown away, so that there can be many."""
 
     def swallow(request):
@@ -165,10 +166,34 @@ def test_all_parts_but_the_last_are_of_one_size(cluster, s3, bucket, start, sett
         else:
             request.pass_on(s3.port)
 
-    server = start(swallow, GANGWAY_PART_SIZE=setting, AWS_UNSIGNED_PAYLOAD="true")
-    write(cluster, f"s3://{bucket}/out", f"head -c {count * mebibytes + 1}M /dev/zero")
+    server = start(swallow, AWS_UNSIGNED_PAYLOAD="true")
+    write(cluster, f"s3://{bucket}/out", f"head -c {503 * 8 + 1}M /dev/zero")
     sizes = collections.Counter(length for _, _, query, length in server.requests if "partNumber" in query)
-    assert sizes == {mebibytes << 20: count, 1 << 20: 1}
+    assert sizes == {8 << 20: 503, 1 << 20: 1}
+
+
+def test_a_task_that_runs_again_takes_back_the_upload_of_its_dead_executor(cluster, s3, bucket, start):
+    start(None)
+    script = "[ $GANGWAY_ATTEMPT = 1 ]; seq 3000000; sleep 600"
+    job = cluster.submit(f"--output=s3://{bucket}/out", "--", "sh", "-ec", script)
+    until("the upload is recorded", lambda: len(s3.keys(bucket)) == 2)
+    cluster.start_executor("e1")
+    assert "exit" in cluster.attempt("wait", job).stderr
+    assert s3.unfinished_uploads(bucket) == [] and s3.keys(bucket) == ["out/.gangway-claim"]
+
+
+def test_an_interrupted_private_cluster_takes_back_its_upload_before_it_exits(cluster, s3, bucket, start):
+    def slow_to_abort(request):
+        time.sleep(0.3 * (request.command == "DELETE"))
+        request.pass_on(s3.port)
+
+    start(slow_to_abort)
+    command = ["run", "--local", f"--output=s3://{bucket}/out", "--", "sh", "-c", "seq 3000000; sleep 600"]
+    run = cluster.start("run", "gangway", *command)
+    until("the upload is recorded", lambda: len(s3.keys(bucket)) == 2)
+    run.send_signal(signal.SIGINT)
+    assert run.wait() == 130
+    assert s3.unfinished_uploads(bucket) == [] and s3.keys(bucket) == ["out/.gangway-claim"]
 
 
 def test_plain_http_needs_no_cas_and_tls_says_that_it_does(cluster, s3, bucket, start, tmp_path):

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gangway_common::Digest;
 use gangway_common::plan::is_object_uri;
+use gangway_common::{AttemptId, Digest};
 use gangway_objects::{Listed, Place, UNFINISHED, Upload, wait};
 use tempfile::NamedTempFile;
 
@@ -92,10 +92,12 @@ impl Folder {
         }
     }
 
-    pub fn begin(&self, name: &str) -> io::Result<Unfinished> {
+    pub fn begin(&self, name: &str, attempt: AttemptId) -> io::Result<Unfinished> {
         Ok(match self {
             Folder::Disk(path) => Unfinished::File(Arc::new(unfinished_in(path)?), path.join(name)),
-            Folder::Objects(place) => Unfinished::Object(Box::new(Upload::new(place.clone(), name))),
+            Folder::Objects(place) => {
+                Unfinished::Object(Box::new(Upload::attempt(place.clone(), name, attempt.0)))
+            }
         })
     }
 }

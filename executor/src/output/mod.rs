@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gangway_common::JobId;
 use gangway_common::plan::{Destination, Records, Stage};
+use gangway_common::{JobId, TaskAttempt};
 use gangway_objects::UNFINISHED;
 use serde_json::{Value, json};
 
@@ -110,16 +110,23 @@ impl Part {
     pub async fn create(
         stage: &Stage,
         destination: &Destination,
-        task: u32,
+        id: TaskAttempt,
         claim: Arc<str>,
     ) -> io::Result<Part> {
-        let (folder, name) = (destination.folder.clone(), part_name(stage, task));
+        let (folder, name) = (destination.folder.clone(), part_name(stage, id.task.index));
         off_loop(move || {
             let folder = Folder::at(&folder)?;
             check_claim(&folder, &claim)?;
-            Ok(Part { file: folder.begin(&name)?, folder, claim })
+            Ok(Part { file: folder.begin(&name, id.attempt)?, folder, claim })
         })
         .await
+    }
+
+    pub async fn abandon_earlier(&self) -> io::Result<()> {
+        match &self.file {
+            Unfinished::Object(upload) => upload.abandon_earlier().await,
+            Unfinished::File(..) => Ok(()),
+        }
     }
 
     pub async fn write(&mut self, chunk: Bytes) -> io::Result<()> {

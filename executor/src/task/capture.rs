@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use gangway_common::limits::{LAST_WORDS_BYTES, LOG_HEAD_BYTES, LOG_TAIL_BYTES};
+use gangway_common::plan::is_object_uri;
 use gangway_common::protocol::{Outcome, Output, Stream, log_note};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -74,6 +75,23 @@ impl Task {
         }
     }
 
+    /// A store charges for the uploads of attempts whose executors died, and no listing of objects shows them.
+    pub(super) async fn abandon_earlier_uploads(&self) {
+        let stage = self.stage();
+        let Some(output) = stage.output.as_ref().filter(|output| is_object_uri(&output.folder)) else {
+            return;
+        };
+        let abandon = async {
+            Part::create(stage, output, self.id, self.program.claim(self.id.task.stage))
+                .await?
+                .abandon_earlier()
+                .await
+        };
+        if let Err(error) = abandon.await {
+            tracing::warn!("cannot take back the upload of an earlier attempt: {error}");
+        }
+    }
+
     async fn pass_on(&self, stdout: &mut Chunks, reading: &Reading) -> Result<Written, Outcome> {
         let broken = |error| Outcome::Interrupted(format!("cannot read its output: {error}"));
         let (stage, layout) = (self.stage(), self.member.as_ref().map(|member| &*member.layout));
@@ -81,14 +99,9 @@ impl Task {
         let mut outlets = (!stage.readers.is_empty()).then(open).transpose()?;
         let mut part = match &stage.output {
             Some(output) => Some(
-                Box::pin(Part::create(
-                    stage,
-                    output,
-                    self.id.task.index,
-                    self.program.claim(self.id.task.stage),
-                ))
-                .await
-                .map_err(|error| self.lacks(self.unwritable(error)))?,
+                Box::pin(Part::create(stage, output, self.id, self.program.claim(self.id.task.stage)))
+                    .await
+                    .map_err(|error| self.lacks(self.unwritable(error)))?,
             ),
             None => None,
         };

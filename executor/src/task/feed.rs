@@ -10,6 +10,7 @@ use gangway_common::questions::{InputFile, Origin};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
+use super::named::NamedInputs;
 use super::spool::{self, Hunger};
 use super::{Task, failed};
 use crate::exchange::{Fetch, Inbox, ScratchFile, Source, disk_failure};
@@ -114,20 +115,28 @@ impl Task {
     }
 
     /// A materialized input with a name becomes a plain file, which the task can seek in and read twice.
-    pub(super) async fn fetch_named_inputs(&self) -> Result<Vec<(String, ScratchFile)>, Outcome> {
-        let mut files = Vec::new();
+    pub(super) async fn fetch_named_inputs(&self) -> Result<NamedInputs, Outcome> {
+        let mut named = NamedInputs::default();
         for (position, edge, name) in
             self.materialized().filter_map(|(position, edge)| Some((position, edge, edge.name.as_ref()?)))
         {
-            let mut file = self.worker.exchange.scratch_file(self.id.job);
-            file.append(Bytes::new()).await.map_err(disk_failure)?;
+            if named.bait.is_none() {
+                named.bait = Some(self.empty_file().await?);
+            }
+            let file = self.empty_file().await?;
             let mut port = Port { task: self, sink: Sink::File(file), headers: Headers::default() };
             unless_closed(Box::pin(self.feed_materialized(&mut port, position, edge)).await)?;
             if let Sink::File(file) = port.sink {
-                files.push((variable_for(name), file));
+                named.files.push((variable_for(name), file));
             }
         }
-        Ok(files)
+        Ok(named)
+    }
+
+    async fn empty_file(&self) -> Result<ScratchFile, Outcome> {
+        let mut file = self.worker.exchange.scratch_file(self.id.job);
+        file.append(Bytes::new()).await.map_err(disk_failure)?;
+        Ok(file)
     }
 
     fn materialized(&self) -> impl Iterator<Item = (u32, &Edge)> {

@@ -2,6 +2,7 @@
 
 mod capture;
 mod feed;
+mod named;
 mod newest;
 mod pipes;
 mod pmi;
@@ -112,6 +113,9 @@ impl Task {
             Ok(keeper) => keeper,
             Err(error) => return Ok((unstarted(&error), None)),
         };
+        if self.number > 1 {
+            unless_stopped(steering, Box::pin(self.abandon_earlier_uploads())).await;
+        }
         let named = match self.provisions.failure.take() {
             Some(cause) => Err(Outcome::Unstarted(cause)),
             None => {

@@ -10,11 +10,11 @@ use tokio::sync::watch;
 
 use super::capture::Reading;
 use super::feed::variable_for;
+use super::named::NamedInputs;
 use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
 use super::{Ran, Task, pmi, shutdown, unstarted};
 use crate::artifacts::PrivateFolder;
-use crate::exchange::ScratchFile;
 use crate::keeper::{Command, End, Event, Exit, Keeper};
 use crate::shares::{Steering, Wish};
 
@@ -26,11 +26,10 @@ enum Halt {
 }
 
 impl Task {
-    /// `named` has the files of its materialized named inputs, each with its variable.
     pub(super) async fn supervise(
         &mut self,
         mut keeper: Keeper,
-        named: &[(String, ScratchFile)],
+        named: &NamedInputs,
         steering: &mut watch::Receiver<Steering>,
     ) -> io::Result<(Outcome, Ran)> {
         let mut inboxes =
@@ -43,7 +42,7 @@ impl Task {
         };
         let mut spawn = this.spawn(&steering.borrow().ports);
         spawn.inputs = inputs.iter().map(|(name, _)| name.as_deref().map(variable_for)).collect();
-        for (variable, file) in named {
+        for (variable, file) in &named.files {
             spawn.env.push((variable.clone(), file.path()?.to_string_lossy().into_owned()));
         }
         keeper.send(&Command::Spawn(spawn), theirs).await?;
@@ -70,6 +69,8 @@ impl Task {
         let folder = this.provisions.folder.as_ref();
         let mut cleaning =
             folder.map_or_else(Fuse::terminated, |folder| Box::pin(folder.until_cleaned()).fuse());
+        let mut renewing =
+            if named.files.is_empty() { Fuse::terminated() } else { Box::pin(named.keep_young()).fuse() };
         let (mut reading, mut logging, mut whole) = (Fuse::terminated(), Fuse::terminated(), None);
         let (mut written, mut halt) = (None, None);
         let exit = loop {
@@ -114,6 +115,7 @@ impl Task {
                     fed.map_or_else(|outcome| halt_for(Halt::Fault(outcome)), Command::CloseInput)
                 }
                 cause = &mut cleaning => halt_for(Halt::Fault(Outcome::Interrupted(cause))),
+                never = &mut renewing => match never {},
                 outcome = &mut serving => halt_for(Halt::Fault(outcome)),
             };
             if let Err(error) = keeper.send(&command, Vec::new()).await {
@@ -128,7 +130,7 @@ impl Task {
             }
         };
         drop((feeding, serving));
-        if let Some(Err(cause)) = folder.map(PrivateFolder::check)
+        if let Err(cause) = folder.map_or(Ok(()), PrivateFolder::check).and_then(|()| named.check())
             && !matches!(halt, Some(Halt::Fault(Outcome::Stopped)))
         {
             halt = Some(Halt::Fault(Outcome::Interrupted(cause)));
