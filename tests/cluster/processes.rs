@@ -51,13 +51,14 @@ fn what_a_finished_command_leaves_behind_is_ended_and_noted() {
 }
 
 #[test]
-fn a_task_whose_keeper_is_killed_is_ended_and_runs_again() {
+fn a_task_whose_keeper_is_killed_is_ended_with_its_daemons_and_runs_again() {
     let cluster = Cluster::new(&[1], &[]);
     let job = cluster.submit_script(
         "",
-        "[ $GANGWAY_ATTEMPT = 2 ] && exit; echo $$ > pids; echo $PPID > keeper; sleep 600",
+        "[ $GANGWAY_ATTEMPT = 2 ] && exit; echo $$ > pids; echo $PPID > keeper
+         setsid --fork sh -c 'echo $$ >> pids; exec sleep 600'; sleep 600",
     );
-    cluster.until_lines("keeper", 1);
+    cluster.until_lines("pids", 2);
     kill_process(Pid::from_raw(cluster.read("keeper").trim().parse().unwrap()).unwrap(), Signal::KILL)
         .unwrap();
     cluster.wait(&job);

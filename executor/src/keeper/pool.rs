@@ -59,6 +59,8 @@ impl Pool {
 /// Dropping it kills its task, if it has one.
 pub struct Keeper {
     pub pid: Pid,
+    /// Its value of [`tree::MARK`].
+    mark: String,
     socket: UnixStream,
     received: Received,
     /// Kept so that the runtime reaps it, and so that its id is not reused before then.
@@ -78,11 +80,13 @@ impl Keeper {
         if std::env::var_os("SLURM_JOB_ID").is_none() {
             crate::capacity::SLURM_ALLOCATION.iter().for_each(|name| _ = command.env_remove(name));
         }
+        let mark = gangway_proto::access::random_id();
         let process = command
             .arg0(PROGRAM)
             .args(OPEN_FILES.get().copied().flatten().map(|limit| limit.to_string()))
             .env_remove("GANGWAY_ACCESS")
             .env_remove("GANGWAY_STORE")
+            .env(tree::MARK, &mark)
             .stdin(OwnedFd::from(theirs))
             .stdout(lock.try_clone()?)
             .spawn()?;
@@ -90,6 +94,7 @@ impl Keeper {
         ours.set_nonblocking(true)?;
         Ok(Keeper {
             pid,
+            mark,
             socket: UnixStream::from_std(ours)?,
             received: Received::default(),
             _process: process,
@@ -123,6 +128,6 @@ impl Keeper {
 
     /// Ends the task of a keeper that no longer answers.
     pub async fn abandon(self) {
-        _ = tokio::task::spawn_blocking(move || tree::kill_session(self.pid)).await;
+        _ = tokio::task::spawn_blocking(move || tree::kill_orphans(self.pid, &self.mark)).await;
     }
 }

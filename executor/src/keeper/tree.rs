@@ -1,9 +1,13 @@
 //! Finds and signals the processes below a keeper.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 
 use procfs::process::{Process, Status};
 use rustix::process::{Pid, Signal, getpgid, getpid, kill_process, kill_process_group};
+
+/// A variable that differs from keeper to keeper. Daemons inherit it, though they leave the session.
+pub const MARK: &str = "GANGWAY_KEEPER";
 
 pub fn descendants(root: Pid) -> Vec<Pid> {
     let mut found = children(root);
@@ -47,13 +51,24 @@ pub fn freeze(group: Option<Pid>) {
     }
 }
 
-/// Kills what can still be found of the task of a keeper that has died.
-pub fn kill_session(keeper: Pid) {
-    let in_session = |process: &Process| process.stat().is_ok_and(|stat| stat.session == keeper.as_raw_pid());
-    let members = procfs::process::all_processes().into_iter().flatten().flatten().filter(in_session);
-    let members: Vec<_> = members.filter_map(|process| Pid::from_raw(process.pid)).collect();
-    let all: Vec<_> = members.iter().flat_map(|&member| descendants(member)).chain(members.clone()).collect();
-    all.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+/// Kills the task of a keeper that has died: what is in its session or has its `mark`, and all below those.
+pub fn kill_orphans(keeper: Pid, mark: &str) {
+    let is_orphan = |process: &Process| {
+        process.stat().is_ok_and(|stat| stat.session == keeper.as_raw_pid())
+            || process.environ().is_ok_and(|env| env.get(OsStr::new(MARK)).is_some_and(|own| own == mark))
+    };
+    let mut killed = BTreeSet::new();
+    // Again, for those that were forked meanwhile.
+    loop {
+        let found = procfs::process::all_processes().into_iter().flatten().flatten().filter(is_orphan);
+        let found = found.filter_map(|process| Pid::from_raw(process.pid));
+        let mut fresh: Vec<_> = found.flat_map(|pid| descendants(pid).into_iter().chain([pid])).collect();
+        fresh.retain(|pid| killed.insert(pid.as_raw_pid()));
+        if fresh.is_empty() {
+            return;
+        }
+        fresh.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    }
 }
 
 pub fn status(pid: Pid) -> Option<Status> {
