@@ -142,20 +142,21 @@ impl Scheduler {
         let state_dir = std::path::absolute(&config.state_dir)?;
         let cluster_id = &driver.core().cluster_id;
         let objects = config.objects.as_ref().map(|objects| objects.join(cluster_id));
+        let output = storage.output_reader(objects.clone());
+        let files = if let Reader::Shared(files) = &output { Some(files.clone()) } else { None };
         let mut chores = JoinSet::new();
         // This scheduler comes first, since a new host fetches the executor from it.
         let mut addresses = schedulers.borrow().clone();
         addresses.sort_by_key(|address| *address != credentials.executor.address);
         let access = Access { address: addresses.join(","), ..credentials.executor.clone() };
         for index in 0..driver.core().cluster.pools().len() {
-            let provider = |pool| pools::provider(pool, access.clone(), cluster_id, &state_dir);
+            let receipts = files.clone().map(postgres::Receipts);
+            let provider = |pool| pools::provider(pool, access.clone(), cluster_id, &state_dir, receipts);
             chores.spawn(pools::run(index, config.pools.get(index).map(provider), handle.clone()));
         }
         if let Some(objects) = &objects {
             chores.spawn(parking::keep_tidy(objects.join(parking::FOLDER), handle.clone()));
         }
-        let output = storage.output_reader(objects);
-        let files = if let Reader::Shared(files) = &output { Some(files.clone()) } else { None };
         if let Some(files) = &files {
             chores.spawn(files.clone().keep_tidy(handle.clone()));
             chores.spawn(control::announce(schedulers, handle.clone()));

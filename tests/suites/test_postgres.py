@@ -127,6 +127,22 @@ def test_a_write_of_an_earlier_term_is_refused_by_the_database_itself(cluster, p
     assert sql(pair.url, "SELECT count(*) FROM gangway_jobs") == "0"
 
 
+def test_a_standby_gives_a_stop_command_what_start_printed_on_the_leader(cluster, postgres):
+    pool = {"name": "p", "provider": "command", "max_executors": 1, "idle_timeout": "500ms", "work_dir": "work"}
+    pool |= {"start": "echo machine-7; exec sh", "stop": "cat >> stopped"}
+    (cluster.folder / "pools.json").write_text(json.dumps({"pool": [pool]}))
+    pair = Pair(cluster, postgres.new_database(), "--config=pools.json").start_both()
+    job = cluster.submit("--", "sh", "-c", "touch started; until [ -e go ]; do sleep 0.05; done")
+    until("the task runs", (cluster.folder / "started").exists)
+    until("the database has it", lambda: sql(pair.url, "SELECT count(*) FROM gangway_receipts") == "1")
+    cluster.kill(pair.leader())
+    (cluster.folder / "go").touch()
+    until("the launch is stopped", lambda: lines(cluster.folder / "stopped") == ["machine-7"])
+    cluster.gangway("wait", job)
+    cluster.until_pool_is_empty()
+    assert sql(pair.url, "SELECT count(*) FROM gangway_receipts") == "0"
+
+
 @pytest.mark.parametrize("with_objects", [False, True])
 def test_a_standby_has_the_output_logs_and_uploads(cluster, postgres, s3, with_objects):
     bucket = s3.new_bucket()

@@ -18,8 +18,13 @@ download() {
         fail "cannot download the executor from ${1%%\?*}"
 }
 
+is_cached() {
+    [ -f "$cache/$sha256" ] && [ -x "$cache/$sha256" ] &&
+        [ "$(sha256_of "$cache/$sha256")" = "$(cat "$cache/$sha256.sum" 2>/dev/null || echo none)" ]
+}
+
 # Sets $program to the executor of the archive at $uri. Whatever the archive is called, it is unpacked into a
-# private folder, and cached under its SHA-256.
+# private folder, and cached under its SHA-256, beside a checksum of the executor itself.
 fetch() {
     cache=${XDG_CACHE_HOME:-${HOME:-/nonexistent}/.cache}/gangway/executors
     mkdir -p "$cache" 2>/dev/null && [ -w "$cache" ] || cache=$folder/gangway-programs
@@ -31,7 +36,7 @@ fetch() {
         download "$uri.sha256" "$scratch/sha256"
         read -r sha256 <"$scratch/sha256"
     fi
-    if [ ! -f "$cache/$sha256" ]; then
+    if ! is_cached; then
         download "$uri" "$scratch/archive"
         found=$(sha256_of "$scratch/archive") || exit 1
         [ "$found" = "${sha256:=$found}" ] || fail "the SHA-256 of the executor's archive is $found, and not $sha256"
@@ -42,7 +47,8 @@ fetch() {
         program=$top/gangway-executor
         [ -f "$program" ] || program=$top/bin/gangway-executor
         [ -f "$program" ] || fail "the archive has no gangway-executor at its top or in bin, nor in its only folder"
-        chmod 755 "$program" && cp "$program" "$scratch/program" && mv "$scratch/program" "$cache/$sha256" ||
+        sha256_of "$program" >"$scratch/sum" && chmod 755 "$program" && cp "$program" "$scratch/program" &&
+            mv "$scratch/program" "$cache/$sha256" && mv "$scratch/sum" "$cache/$sha256.sum" ||
             fail "cannot write to $cache"
     fi
     program=$cache/$sha256

@@ -12,11 +12,13 @@ use std::time::Duration;
 use anyhow::Context;
 use gangway_common::GPU;
 use gangway_lifecycle::PoolSettings;
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
 use super::{Bootstrap, Launch, Pauses, Program, Progress, Provider, child, last_words, output};
 use crate::EXECUTOR_ACCESS;
+use crate::postgres::Receipts;
 
 /// How long a start command that is still at work gets to finish, so that `stop` finds all that it makes.
 const LONGEST_START: Duration = Duration::from_secs(60);
@@ -36,6 +38,10 @@ pub struct Commands {
     local: Option<Local>,
     cluster: String,
     patience: Duration,
+    /// With standbys, and a `stop` to read them.
+    receipts: Option<Receipts>,
+    /// How much of what each launch has printed is in `receipts`.
+    shared_bytes: Mutex<BTreeMap<String, u64>>,
 }
 
 /// For `local`, the start command is the executor itself.
@@ -52,11 +58,22 @@ impl Commands {
         cluster: &str,
         pool: &PoolSettings,
         state_dir: &Path,
+        receipts: Option<Receipts>,
     ) -> Self {
         let patience =
             if config.stop.is_some() { LONGEST_START.min(pool.launch_timeout) } else { Duration::ZERO };
         let folder = state_dir.join("pools").join(&pool.name);
-        Commands { config, bootstrap, folder, local: None, cluster: cluster.into(), patience }
+        let (receipts, shared_bytes) = (receipts.filter(|_| config.stop.is_some()), Mutex::default());
+        Commands {
+            config,
+            bootstrap,
+            folder,
+            local: None,
+            cluster: cluster.into(),
+            patience,
+            receipts,
+            shared_bytes,
+        }
     }
 
     pub fn local(mut bootstrap: Bootstrap, cluster: &str, pool: &PoolSettings, state_dir: &Path) -> Self {
@@ -66,7 +83,7 @@ impl Commands {
         let config = Config { start: "exec sh".into(), stop: None, hosts: Vec::new() };
         Commands {
             local: Some(Local { gpus: pool.capacity.of(GPU), access_file: state_dir.join(EXECUTOR_ACCESS) }),
-            ..Commands::new(config, bootstrap, cluster, pool, state_dir)
+            ..Commands::new(config, bootstrap, cluster, pool, state_dir, None)
         }
     }
 
@@ -92,6 +109,18 @@ impl Commands {
         let recorded = fs::read_to_string(self.file(name, "process")).ok()?;
         let pid = Pid::from_raw(recorded.split(' ').next()?.parse().ok()?)?;
         (identify(pid)? == recorded).then_some(pid)
+    }
+
+    /// Lets another scheduler stop the launch.
+    async fn share_receipt(&self, name: &str) -> anyhow::Result<()> {
+        let Some(receipts) = &self.receipts else { return Ok(()) };
+        let file = self.file(name, "stdout");
+        let bytes = file.metadata().map_or(0, |file| file.len());
+        if bytes > self.shared_bytes.lock().get(name).copied().unwrap_or(0) {
+            receipts.keep(name, &fs::read(file)?).await?;
+            self.shared_bytes.lock().insert(name.into(), bytes);
+        }
+        Ok(())
     }
 
     async fn until_ended(&self, name: &str, patience: Duration) -> Option<Pid> {
@@ -149,24 +178,40 @@ impl Provider for Commands {
             self.until_ended(name, patience).await.map(|pid| kill_process_group(pid, signal));
         }
         if let Some(stop) = &self.config.stop {
-            let said = fs::read(self.file(name, "stdout")).unwrap_or_default();
+            let said = match (fs::read(self.file(name, "stdout")), &self.receipts) {
+                (Err(_), Some(receipts)) => receipts.find(name).await?,
+                (said, _) => said.unwrap_or_default(),
+            };
             output(self.command(stop, launch), &said).await?;
         }
         let folder = self.folder.join(name);
         _ = tokio::task::spawn_blocking(|| fs::remove_dir_all(folder)).await;
+        if let Some(receipts) = &self.receipts {
+            receipts.remove(name).await?;
+            self.shared_bytes.lock().remove(name);
+        }
         Ok(())
     }
 
     fn pauses(&self) -> Pauses {
-        Pauses::LOCAL
+        // Receipts are shared as launches are listed, and an executor can register before `start` has printed.
+        if self.receipts.is_some() {
+            Pauses { idle: Pauses::LOCAL.first, ..Pauses::LOCAL }
+        } else {
+            Pauses::LOCAL
+        }
     }
 
     async fn list(&self) -> anyhow::Result<BTreeMap<String, Progress>> {
-        let names = fs::read_dir(&self.folder)
+        let names: Vec<_> = fs::read_dir(&self.folder)
             .into_iter()
             .flatten()
             .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok());
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        for name in &names {
+            self.share_receipt(name).await?;
+        }
         let progress = |name: &str| {
             let words = || last_words(&fs::read(self.file(name, "log")).unwrap_or_default());
             match fs::read_to_string(self.file(name, "failure")) {
@@ -177,6 +222,6 @@ impl Provider for Commands {
                 Err(_) => Progress::Underway(None),
             }
         };
-        Ok(names.map(|name| (name.clone(), progress(&name))).collect())
+        Ok(names.into_iter().map(|name| (name.clone(), progress(&name))).collect())
     }
 }

@@ -26,6 +26,7 @@ pub use runner::run;
 
 use self::config::ProviderConfig;
 use self::pace::Pauses;
+use crate::postgres::Receipts;
 
 /// How long a provider's command may take to answer.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
@@ -61,13 +62,19 @@ pub trait Provider: Send + Sync {
 }
 
 /// `cluster` tells this scheduler's executors from those of any other.
-pub fn provider(config: &PoolConfig, access: Access, cluster: &str, state_dir: &Path) -> Box<dyn Provider> {
+pub fn provider(
+    config: &PoolConfig,
+    access: Access,
+    cluster: &str,
+    state_dir: &Path,
+    receipts: Option<Receipts>,
+) -> Box<dyn Provider> {
     let PoolConfig { settings, provider, program, flags, work_dir } = config.clone();
     let bootstrap = Bootstrap { access, program, work_dir, flags, pooled: true };
     match provider {
         ProviderConfig::Local => Box::new(command::Commands::local(bootstrap, cluster, &settings, state_dir)),
         ProviderConfig::Command(own) => {
-            Box::new(command::Commands::new(own, bootstrap, cluster, &settings, state_dir))
+            Box::new(command::Commands::new(own, bootstrap, cluster, &settings, state_dir, receipts))
         }
         ProviderConfig::Kubernetes(own) => {
             Box::new(kubernetes::Kubernetes::new(*own, bootstrap, cluster, &settings))

@@ -49,12 +49,16 @@ impl Files {
         format!("{OUTPUT}{segment}")
     }
 
-    async fn query(&self, statement: &str, parameters: Parameters<'_>) -> anyhow::Result<Vec<Row>> {
+    pub(super) async fn query(
+        &self,
+        statement: &str,
+        parameters: Parameters<'_>,
+    ) -> anyhow::Result<Vec<Row>> {
         self.term.within(async { Ok(self.term.files.query(statement, parameters).await?) }).await
     }
 
     /// `changes` are more parts of a `WITH`, whose parameters start at `$2`.
-    async fn change(&self, changes: &str, parameters: Parameters<'_>) -> anyhow::Result<()> {
+    pub(super) async fn change(&self, changes: &str, parameters: Parameters<'_>) -> anyhow::Result<()> {
         let parameters = [&[&self.term.number as _], parameters].concat();
         let fences = self.query(&format!("{FENCE}, {changes} SELECT FROM fence"), &parameters).await?;
         ensure!(!fences.is_empty(), "another scheduler leads");

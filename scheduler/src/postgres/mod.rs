@@ -4,6 +4,7 @@ mod database;
 mod files;
 mod journal;
 mod migrate;
+mod receipts;
 mod secrets;
 mod standby;
 mod term;
@@ -16,6 +17,7 @@ pub use database::Database;
 pub use files::{Files, UPLOADS};
 pub use journal::Shared;
 pub use migrate::migrate;
+pub use receipts::Receipts;
 pub use standby::lead_or_stand_by;
 pub use term::Term;
 

@@ -30,3 +30,6 @@ CREATE TABLE IF NOT EXISTS gangway_files (
     touched timestamptz NOT NULL DEFAULT now()
 );
 CREATE TABLE IF NOT EXISTS gangway_pieces (name text, start bigint, data bytea NOT NULL, PRIMARY KEY (name, start));
+
+-- What each `start` of a command pool has printed, which its `stop` needs on whichever scheduler leads by then.
+CREATE TABLE IF NOT EXISTS gangway_receipts (launch text PRIMARY KEY, printed bytea NOT NULL);
