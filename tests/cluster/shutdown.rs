@@ -81,7 +81,7 @@ fn a_member_that_fails_for_want_of_a_peer_that_was_shut_down_costs_no_retry() {
         let script = format!(
             "[ $GANGWAY_ATTEMPT = 1 ] || exec echo done
              [ $GANGWAY_EXECUTOR = e1 ] || {{ echo >> runs; {}; exit 1; }}
-             trap 'touch gone; {on_signal}' TERM; echo >> runs; while :; do sleep 0.02; done",
+             trap 'touch gone; {on_signal}' TERM; sleep 0.2; echo >> runs; while :; do sleep 0.02; done",
             gate("gone")
         );
         let job = cluster.submit_script("-n 2 --gang", &script);
