@@ -5,6 +5,7 @@
 //! reused, so a task costs one spawn, made in parallel with others and off the event loop.
 
 mod cgroup;
+mod consumers;
 mod handling;
 mod launcher;
 pub(crate) mod lease;

@@ -9,14 +9,18 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, setrlimit};
 
 use super::cgroup::Limit;
+use super::consumers::Consumers;
 use super::link::Link;
 use super::meter::Meter;
 use super::spawn::{Files, Spawner, read_closed};
 use super::wire::{Command, End, Event, Exit, Spawn};
 use super::{lease, tree};
 
-/// How long processes that outlive the command get to finish by themselves, as in `cmd > >(gzip >f)`.
+/// How long processes that outlive the command get to finish by themselves.
 const LINGER: Duration = Duration::from_secs(1);
+/// How much longer [`Consumers`] get, and how often they are looked for.
+const CONSUMING: Duration = Duration::from_secs(600);
+const CONSUMING_STEP: Duration = Duration::from_millis(200);
 /// How often a lapsed lease is read again, and a tree that is being killed is swept.
 const RECHECK: Duration = Duration::from_millis(20);
 
@@ -70,6 +74,11 @@ struct Task {
     ran: Duration,
     /// The first of the command's own end and whatever made the keeper end it.
     end: Option<End>,
+    /// What made the keeper end it, if the command had exited by then.
+    cut_short: Option<End>,
+    consumers: Consumers,
+    /// How long they have been waited for.
+    consumed: Duration,
     terminate_at: Option<Duration>,
     kill_at: Option<Duration>,
     strays: usize,
@@ -94,6 +103,9 @@ impl Task {
             lease: Duration::ZERO,
             ran: Duration::ZERO,
             end: None,
+            cut_short: None,
+            consumers: Consumers::new(&link.inputs),
+            consumed: Duration::ZERO,
             terminate_at: None,
             kill_at: None,
             strays: 0,
@@ -163,8 +175,26 @@ impl Task {
     }
 
     fn terminate(&mut self, cause: End) {
-        self.end.get_or_insert(cause);
+        if self.end.is_none() { &mut self.end } else { &mut self.cut_short }.get_or_insert(cause);
         self.terminate_at = Some(Duration::ZERO);
+    }
+
+    fn is_due_to_terminate(&self, now: Duration) -> bool {
+        self.kill_at.is_none() && self.terminate_at.is_some_and(|at| at <= now)
+    }
+
+    /// To end them would lose data, so then the command's exit code cannot stand.
+    fn wait_for_consumers(&mut self, now: Duration) {
+        let is_late = self.spawn.time_limit.is_some_and(|limit| self.ran + LINGER + self.consumed >= limit);
+        match self.cut_short.take() {
+            Some(cause) => self.end = Some(cause),
+            None if is_late => self.end = Some(End::TimeLimit),
+            None if self.consumed >= CONSUMING => self.end = Some(End::Unfinished(CONSUMING)),
+            None => {
+                self.consumed += if self.frozen { Duration::ZERO } else { CONSUMING_STEP };
+                self.terminate_at = Some(now + CONSUMING_STEP);
+            }
+        }
     }
 
     /// Returns whether any process is left.
@@ -204,7 +234,11 @@ impl Task {
         if sampled && self.is_out_of_memory() {
             self.terminate(End::OutOfMemory);
         }
-        if self.kill_at.is_none() && self.terminate_at.is_some_and(|at| at <= now) {
+        let has_exited = matches!(self.end, Some(End::Code(_)));
+        if has_exited && self.is_due_to_terminate(now) && self.consumers.are_at_work() {
+            self.wait_for_consumers(now);
+        }
+        if self.is_due_to_terminate(now) {
             let ended = tree::signal(self.leader, Signal::TERM);
             self.strays = if self.leader.is_none() { ended } else { 0 };
             self.kill_at = Some(now.saturating_add(self.spawn.kill_grace));

@@ -82,6 +82,8 @@ pub enum End {
     Stopped,
     TimeLimit,
     OutOfMemory,
+    /// It exited, but what it had handed data to was still not done after this long.
+    Unfinished(Duration),
     NotStarted(String),
 }
 

@@ -6,6 +6,7 @@ use futures::future::{Fuse, FusedFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use gangway_common::protocol::{Failure, Outcome};
+use gangway_common::units::brief;
 use tokio::sync::watch;
 
 use super::capture::Reading;
@@ -174,6 +175,10 @@ impl Task {
             finished = finish => finished.unwrap_or_else(|outcome| outcome),
             _ = steering.wait_for(|steering| steering.wish == Wish::Stop) => Outcome::Stopped,
         };
+        let outcome = match outcome {
+            Outcome::Unstarted(cause) if !matches!(end, End::NotStarted(_)) => this.lacks(cause),
+            outcome => outcome,
+        };
         Ok((outcome, Some((ran, usage))))
     }
 
@@ -189,6 +194,10 @@ impl Task {
             (&End::Code(code), _) => Failure::Exit(code),
             (&End::Signal(signal), _) => Failure::Signal(signal),
             (End::TimeLimit, _) => Failure::TimeLimit,
+            (&End::Unfinished(waited), _) => Failure::Other(format!(
+                "{} after its command exited, a process that it had piped data to had still not ended",
+                brief(waited)
+            )),
             (End::NotStarted(cause), _) => return Err(Outcome::Unstarted(cause.clone())),
         };
         Err(Outcome::Failed(failure))
