@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use gangway_common::protocol::{Failure, Outcome};
+use gangway_common::protocol::Outcome;
 use tempfile::{NamedTempFile, TempPath};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -50,9 +50,8 @@ pub fn disk_failure(error: io::Error) -> Outcome {
             "data between stages was lost from the executor's disk: {error}"
         ));
     }
-    Outcome::Failed(Failure::Other(format!(
-        "cannot keep data between stages on the executor's disk: {error}"
-    )))
+    // Another executor may have room.
+    Outcome::Unstarted(format!("cannot keep data between stages on the executor's disk: {error}"))
 }
 
 /// Where some bytes are in a [`ScratchFile`], and what they must be when they are read.

@@ -170,7 +170,9 @@ impl Task {
         };
         let unreadable = |error: std::io::Error| {
             let cause = format!("cannot read {}: {error}", input::name_of(&file.origin));
-            if error.kind() == std::io::ErrorKind::NotFound { self.lacks(cause) } else { failed(cause) }
+            // What the system refuses, as for a stale mount, is not the fault of the file's content.
+            let is_local = error.kind() == std::io::ErrorKind::NotFound || error.raw_os_error().is_some();
+            if is_local { self.lacks(cause) } else { failed(cause) }
         };
         let (expected, format) = (file.clone(), self.stage().format());
         let mut cut =
