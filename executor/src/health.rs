@@ -52,6 +52,9 @@ impl Health {
             return;
         }
         let beginning = Instant::now();
+        if began.is_none() {
+            tracing::info!("running the health check, before joining the cluster");
+        }
         let result = self.run(&check.command).await;
         *began = Some(beginning);
         if self.unhealthy() != result.clone().err() {
@@ -82,9 +85,8 @@ impl Health {
         let mut output = Vec::new();
         match tokio::time::timeout(TIME_LIMIT, self.run_to_its_end(command, &mut output)).await {
             Ok(Ok(status)) if status.success() => Ok(()),
-            Ok(Ok(status)) => {
-                Err(last_line(&output).unwrap_or_else(|| format!("the health check ended with {status}")))
-            }
+            Ok(Ok(status)) => Err(last_line(&output)
+                .unwrap_or_else(|| format!("the health check failed and printed nothing ({status})"))),
             Ok(Err(error)) => Err(format!("cannot run the health check: {error}")),
             Err(_) => Err(format!("the health check did not end within {}", brief(TIME_LIMIT))),
         }
