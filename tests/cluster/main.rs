@@ -33,3 +33,4 @@ mod shutdown;
 mod simulation;
 mod storage;
 mod sweeps;
+mod wholeness;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use gangway_common::plan::{is_object_uri, is_uri};
 use gangway_common::questions::Origin;
 
-use super::wildcards::glob;
+use super::wildcards::{check_results, glob};
 
 /// Where a relative path is looked for.
 pub struct Folders {
@@ -27,7 +27,8 @@ impl Folders {
     /// Files only.
     pub fn find(&self, pattern: &str) -> Result<Vec<Found>, String> {
         if is_object_uri(pattern) {
-            return gangway_objects::wait(super::objects::find(pattern));
+            let found = gangway_objects::wait(super::objects::find(pattern))?;
+            return check_results(pattern, found.iter().map(|found| &*found.path)).map(|()| found);
         }
         let (among_artifacts, paths) = self.matches(pattern, Path::is_file)?;
         let describe = |path: PathBuf| {
@@ -63,6 +64,7 @@ impl Folders {
             // A link that leads nowhere is kept, so that it is reported.
             paths.retain(|path| wanted(path) || !path.exists());
             if !paths.is_empty() {
+                check_results(pattern, paths.iter().map(PathBuf::as_path))?;
                 return Ok((among_artifacts, paths));
             }
         }

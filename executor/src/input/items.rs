@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use gangway_common::limits;
 use gangway_common::plan::is_object_uri;
 
 use super::opened::Opened;
+use super::wildcards::check_results;
 use super::{Folders, Found, name_of};
 use crate::compression;
 
@@ -18,6 +19,7 @@ pub fn from_globs(folders: &Folders, patterns: &[String]) -> Result<Vec<String>,
     for pattern in patterns {
         if is_object_uri(pattern) {
             let uris = gangway_objects::wait(super::objects::matches(pattern, true))?;
+            check_results(pattern, uris.iter().map(Path::new))?;
             items.extend(uris.into_iter().filter(|uri| seen.insert(uri.clone())));
             continue;
         }

@@ -74,6 +74,9 @@ fn look_at_all(found: &[Found], format: Format) -> Vec<Look> {
 fn describe(path: &Path, file: InputFile, format: Format) -> io::Result<InputFile> {
     let opened = Opened::new(&file.origin, path)?;
     let size = opened.size()?;
+    if size == 0 && matches!(opened, Opened::File(_)) && !opened.head()?.is_empty() {
+        return Err(io::Error::other("it is not empty, yet its size is given as 0; copy it to a plain file"));
+    }
     let head = if format.records == Records::Bytes { Vec::new() } else { opened.head()? };
     let compression = compression::detect(&head);
     let start = if compression.is_some() {

@@ -7,7 +7,7 @@ use gangway_common::limits;
 use glob::{MatchOptions, Pattern};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::output::MANIFEST;
+use crate::output::{MANIFEST, check_whole};
 
 pub const AS_IN_A_SHELL: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
@@ -34,6 +34,16 @@ pub fn glob(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     paths.sort();
     paths.dedup();
     Ok(paths)
+}
+
+/// A glob that takes the parts of an `output` folder must find them as their stage left them. A part that is
+/// asked for by its name is taken as it is.
+pub fn check_results<'a>(pattern: &str, found: impl Iterator<Item = &'a Path>) -> Result<(), String> {
+    let last = pattern.rsplit('/').next().unwrap_or_default();
+    match Pattern::new(last) {
+        Ok(names) if Pattern::escape(last) != last => check_whole(found, |name| names.matches(name)),
+        _ => Ok(()),
+    }
 }
 
 fn expand(folder: &Path, part: &str, is_last: bool, found: &mut Vec<PathBuf>) -> Result<(), String> {

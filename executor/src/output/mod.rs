@@ -1,6 +1,7 @@
 //! A stage's `output` folder: a file for each task, visible only once complete, and then a manifest.
 
 mod folder;
+mod whole;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,6 +15,7 @@ use gangway_objects::UNFINISHED;
 use serde_json::{Value, json};
 
 use self::folder::{Folder, Unfinished};
+pub use self::whole::check_whole;
 use crate::off_loop;
 
 /// Tools that read a folder of parts pass over names that start with `_` or `.`.

@@ -83,7 +83,7 @@ impl Key {
 fn hash_of(value: &[u8]) -> u64 {
     let value = value.trim_ascii();
     let looks_real = value.first().is_some_and(|first| matches!(first, b'0'..=b'9' | b'-'))
-        && value.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
+        && (value == b"-0" || value.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')));
     let number = || std::str::from_utf8(value).ok()?.parse::<f64>().ok().filter(|number| number.is_finite());
     match looks_real.then(number).flatten() {
         // The sum turns -0 into 0.
@@ -170,6 +170,7 @@ mod tests {
             ("42", " 42.0", "\"42\""),
             ("é, \"x\"", "\"é, \"\"x\"\"\"", "\"\\u00e9, \\\"x\\\"\""),
             ("", "", "null"),
+            ("0", "-0", "-0.0"),
             ("-Infinity", "-Infinity", "-Infinity"),
             ("\"NaN", "\"\"\"NaN\"", "\"\\\"NaN\", \"b\": [NaN, Infinity]"),
         ] {
