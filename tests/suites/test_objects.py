@@ -112,6 +112,22 @@ def test_output_is_whole_or_absent_and_leaves_no_upload_behind(cluster, s3, buck
     assert s3.keys(bucket) == ["out/_manifest.json", "out/part-00000"]
 
 
+def test_a_glob_refuses_output_that_is_unfinished_or_cut(cluster, s3, bucket):
+    start(cluster)
+    out = f"s3://{bucket}/out"
+    script = "[ $GANGWAY_TASK = 0 -o -e ok ] && echo $GANGWAY_TASK"
+    cluster.attempt("run", "-n2", "--on-failure=continue", f"--output={out}", "--", "sh", "-c", script)
+    read = ("run", f"--input={out}/*", "--", "cat")
+    assert "has not succeeded" in cluster.attempt(*read).stderr
+    (cluster.folder / "ok").touch()
+    cluster.gangway("retry", "1")
+    cluster.gangway("wait", "1")
+    assert cluster.gangway(*read) == "0\n1\n"
+    s3.put(bucket, "out/part-00001", b"1")
+    assert "and it has 1" in cluster.attempt(*read).stderr
+    assert "and it has 1" in cluster.attempt("run", f"--each-glob={out}/*", "--", "true").stderr
+
+
 def test_artifacts_and_credentials(cluster, s3, bucket):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
