@@ -7,8 +7,8 @@ BUILDER_IMAGE and RUNTIME_IMAGE choose other base images, such as those of local
 import functools
 import json
 import os
-import shutil
 import re
+import shutil
 import subprocess
 import time
 import unittest

@@ -187,7 +187,7 @@ impl Cluster {
             return;
         }
         let mut readers = self.executors_of(job);
-        readers.insert(from);
+        readers.extend(self.has_executor(from).then_some(from));
         self.record_first(
             id,
             Record::Moved { stage, tasks: moved.outputs.iter().map(|&(task, _)| task).collect(), to },

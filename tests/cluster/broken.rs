@@ -186,3 +186,23 @@ fn a_health_check_leaves_nothing_behind() {
     assert_eq!(cluster.executor("e1")["state"], "ready");
     until("it has been ended", || crate::harness::process_state(&cluster.read("left")).is_none());
 }
+
+#[test]
+fn an_executor_that_its_peers_cannot_reach_is_set_aside() {
+    for mode in ["pipelined", "blocking"] {
+        let mut cluster = Cluster::new(&[2, 2, 2], &[]);
+        // A port of this test's own, on which nothing listens.
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        cluster.start_executor("walled", 2, &["--advertise", &closed.local_addr().unwrap().to_string()]);
+        let tasks = if mode == "pipelined" { 6 } else { 8 };
+        let job = format!(
+            "mode: {mode}\nstages:
+             - {{name: a, tasks: {tasks}, run: seq 1000}}
+             - {{name: b, from: a, partition: hash, tasks: {tasks}, run: sort -u}}"
+        );
+        assert_eq!(cluster.run(&job).ok().lines().count(), 1000);
+        assert_eq!(cluster.executor("walled")["state"], "set_aside");
+        assert!(reason(&cluster, "walled").contains("other executors cannot reach it at 127.0.0.1:"));
+    }
+}

@@ -1,28 +1,29 @@
 //! Jobs near the limits, beside which the cluster must go on.
 
+use rustix::process::Signal;
+
 use crate::harness::{Cluster, gate, until};
 
 #[test]
 fn long_lists_of_items_get_through_across_a_restart() {
     let mut cluster = Cluster::new(&[1], &[]);
     cluster.write("items", format!("{}\n", "x".repeat(60_000)).repeat(1600));
-    let stage = |name| {
-        format!(
-            "- {{name: {name}, after: first, each: {{lines: items}}, run: 'echo >> ran; {}'}}\n",
-            gate("never")
-        )
-    };
-    let first = format!("stages:\n- {{name: first, run: 'echo > began; {}'}}\n", gate("go"));
-    let job = cluster.submit(&(first + &["a", "b", "c"].map(stage).concat()));
-    cluster.until_lines("began", 1);
+    let stage =
+        |name| format!("- {{name: {name}, each: {{lines: items}}, run: 'echo >> ran; {}'}}\n", gate("never"));
     // The executor is asked, and then finds all three answers while there is nobody to take them.
-    cluster.write("go", "");
-    until("it is asked", || cluster.json(&["status", &job])["stages"][0]["succeeded"] == 1);
-    cluster.scheduler = None;
-    until("it has the answers", || cluster.executors["e1"].peak_memory() > 280 << 20);
+    cluster.executors["e1"].signal(Signal::STOP);
+    let job = cluster.submit(&format!("stages:\n{}", ["a", "b", "c"].map(stage).concat()));
+    cluster.until_waiting(&job, "resolving_input");
+    cluster.scheduler.as_ref().unwrap().signal(Signal::STOP);
+    cluster.executors["e1"].signal(Signal::CONT);
+    let executor = procfs::process::Process::new(cluster.executors["e1"].0.id() as i32).unwrap();
+    let is_working = || {
+        executor.tasks().unwrap().flatten().any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R'))
+    };
+    until("it has the answers", || executor.io().unwrap().rchar > 3 * 1600 * 60_000 && !is_working());
     cluster.start_scheduler();
     until("all are counted", || {
-        (1..4).all(|stage| cluster.json(&["status", &job])["stages"][stage]["tasks"] == 1600)
+        (0..3).all(|stage| cluster.json(&["status", &job])["stages"][stage]["tasks"] == 1600)
     });
     cluster.until_lines("ran", 1);
     cluster.gangway(&["cancel", &job]).ok();

@@ -66,7 +66,10 @@ class Cluster:
     def start_executor(self, name, *flags):
         access = self.access.with_name("executor.access")
         self.start(name, "gangway-executor", f"--access={access}", f"--name={name}", f"--work-dir={name}", *flags)
-        until(f"{name} registers", lambda: any(e["name"] == name and e["state"] != "down" for e in self.json("executors")))
+        until(f"{name} registers", lambda: name in self.live_executors())
+
+    def live_executors(self):
+        return [executor["name"] for executor in self.json("executors") if executor["state"] != "down"]
 
     def attempt(self, *arguments):
         command = ["gangway", f"--access={self.access}", *map(str, arguments)]

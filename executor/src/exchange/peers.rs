@@ -1,20 +1,27 @@
 //! The other executors, with one connection to each.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use dashmap::DashMap;
 use gangway_common::ExecutorId;
 use gangway_proto::access::Access;
 use gangway_proto::executor::exchange_client::ExchangeClient;
 use gangway_proto::transport::{self, Connection, MESSAGE_BYTES};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
+use tonic::{Code, Status};
 
 #[derive(Default)]
 pub struct Peers {
     /// This executor's id, its address and what it shows to peers, once it has registered.
     own: RwLock<Option<(ExecutorId, String, Access)>>,
     known: DashMap<ExecutorId, Known>,
+    unreachable: Unreachable,
 }
+
+/// The peers that calls have not got through to, each with the cause.
+type Unreachable = Arc<Mutex<BTreeMap<ExecutorId, String>>>;
 
 struct Known {
     address: String,
@@ -25,7 +32,9 @@ struct Known {
 pub struct Peer {
     pub client: ExchangeClient<Connection>,
     pub address: String,
+    id: ExecutorId,
     gone: CancellationToken,
+    unreachable: Unreachable,
 }
 
 impl Peers {
@@ -45,6 +54,11 @@ impl Peers {
     /// Breaks off every call to it.
     pub fn remove(&self, id: ExecutorId) {
         self.known.remove(&id).and_then(|(_, known)| known.peer).inspect(|peer| peer.gone.cancel());
+    }
+
+    /// Since this was last called.
+    pub fn take_unreachable(&self) -> BTreeMap<ExecutorId, String> {
+        std::mem::take(&mut self.unreachable.lock())
     }
 
     pub fn host(&self, id: ExecutorId) -> String {
@@ -72,7 +86,13 @@ impl Peers {
         }
         let connection = transport::connect(access, &known.address, &transport::executor_name(id))?;
         let client = ExchangeClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
-        let peer = Peer { client, address: known.address.clone(), gone: CancellationToken::new() };
+        let peer = Peer {
+            client,
+            address: known.address.clone(),
+            id,
+            gone: CancellationToken::new(),
+            unreachable: self.unreachable.clone(),
+        };
         Ok(known.peer.insert(peer).clone())
     }
 }
@@ -89,7 +109,12 @@ impl Peer {
             .unwrap_or_else(|| Err(Status::aborted("it has been given up")))
     }
 
+    /// For a call that has failed for good.
     pub(super) fn describe(&self, status: &Status) -> String {
-        format!("the executor at {}: {}", self.address, transport::describe(status))
+        let cause = format!("{}: {}", self.address, transport::describe(status));
+        if status.code() == Code::Unavailable {
+            self.unreachable.lock().insert(self.id, cause.clone());
+        }
+        format!("the executor at {cause}")
     }
 }

@@ -89,6 +89,11 @@ impl Task {
             unless_stopped(&mut steering, Box::pin(self.worker.health.check(&self.worker.outbox))).await;
         }
         let succeeded = matches!(outcome, Outcome::Succeeded { .. });
+        if !succeeded {
+            for (peer, cause) in self.worker.exchange.peers.take_unreachable() {
+                self.worker.outbox.push(Report::Unreachable { peer, cause });
+            }
+        }
         self.report(outcome, ran);
         succeeded
     }
