@@ -17,6 +17,8 @@ use crate::{off_loop, output};
 
 pub struct Inquiry<'a> {
     pub cache: &'a Cache,
+    /// The cluster's CA, which tells it from others.
+    pub ca: String,
     pub job: JobId,
     pub program: Arc<Program>,
     pub stage: StageId,
@@ -61,9 +63,13 @@ impl Inquiry<'_> {
             (Question::Output | Question::Manifest, None) => Err("it has no `output`".into()),
             (Question::Output | Question::Manifest, Some(destination)) => {
                 let (folder, claim) = (destination.folder.clone(), self.program.claim(id));
+                // The same on every executor, since a scheduler that restarts can ask two.
+                let owner = format!("{} {job} {id}", self.ca);
                 let act = move || match question {
-                    Question::Output => output::make_ready(&destination, || files_read(plan.uncounted(), id))
-                        .map(Answer::Output),
+                    Question::Output => {
+                        output::make_ready(&destination, &owner, || files_read(plan.uncounted(), id))
+                            .map(Answer::Output)
+                    }
                     _ => output::write_manifest(job, &plan[id], &destination, &claim)
                         .map(|()| Answer::Manifest),
                 };

@@ -74,8 +74,16 @@ impl Job {
         tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
             // A question that was long on its way has been put to another executor, and the job has gone on.
             lease::until_held(&worker.work_dir.lock).await;
-            let answer =
-                Inquiry { cache: &worker.cache, job, program, stage, artifacts }.answer(question).await;
+            let answer = Inquiry {
+                cache: &worker.cache,
+                ca: worker.exchange.peers.ca(),
+                job,
+                program,
+                stage,
+                artifacts,
+            }
+            .answer(question)
+            .await;
             worker.outbox.push(Report::Answered { job, stage, answer });
         }));
     }

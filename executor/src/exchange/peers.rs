@@ -47,6 +47,10 @@ impl Peers {
         self.own.read().as_ref().map(|&(id, ..)| id).unwrap_or_default()
     }
 
+    pub fn ca(&self) -> String {
+        self.own.read().as_ref().map(|(.., access)| access.ca.clone()).unwrap_or_default()
+    }
+
     pub fn add(&self, id: ExecutorId, address: String) {
         self.known.entry(id).or_insert(Known { address, peer: None });
     }

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use gangway_common::Digest;
 use gangway_common::plan::{Destination, Records, Stage};
 use gangway_common::{JobId, TaskAttempt};
 use gangway_objects::UNFINISHED;
@@ -43,6 +44,7 @@ fn is_part(name: &str) -> bool {
 /// With `overwrite` it deletes an earlier result, and nothing else. `inputs` lists what the job reads.
 pub fn make_ready(
     destination: &Destination,
+    owner: &str,
     inputs: impl FnOnce() -> io::Result<BTreeSet<PathBuf>>,
 ) -> io::Result<Arc<str>> {
     let folder = Folder::create(&destination.folder)?;
@@ -61,7 +63,7 @@ pub fn make_ready(
     // The manifest sorts first, so what is left half deleted does not pass for a whole result.
     names.iter().try_for_each(|name| folder.remove(name))?;
     unfinished.iter().for_each(|name| _ = folder.remove(name));
-    let claim = &*gangway_proto::access::random_id();
+    let claim = &*Digest::of_all(owner.as_bytes())?.to_string();
     folder.write(CLAIM, claim).map(|()| claim.into())
 }
 
@@ -142,5 +144,22 @@ impl Part {
         off_loop(move || check_claim(&folder, &claim)).await?;
         may_publish.await;
         file.publish().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_that_is_readied_twice_for_one_stage_stays_that_stages() {
+        let dir = tempfile::tempdir().unwrap();
+        let destination = Destination { folder: dir.path().to_str().unwrap().into(), overwrite: false };
+        let ready = |owner| make_ready(&destination, owner, || Ok(BTreeSet::new())).unwrap();
+        let (claim, folder) = (ready("mine"), Folder::at(&destination.folder).unwrap());
+        ready("mine");
+        check_claim(&folder, &claim).unwrap();
+        ready("another's");
+        assert!(check_claim(&folder, &claim).is_err());
     }
 }

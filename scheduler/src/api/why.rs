@@ -177,7 +177,8 @@ impl Words<'_> {
         let absent: Vec<_> = self.cluster.listed_executors().into_iter().filter(absent).collect();
         if !absent.is_empty() {
             let names = list(absent.iter().map(|&id| self.absentee(id)));
-            advice.push(format!("not counted, since they take no work now: {names}; see `gangway executors` and `gangway drain --undo`"));
+            advice
+                .push(format!("not counted, since they take no work now: {names}; see `gangway executors`"));
         }
         advice.push(ADD_EXECUTORS.to_owned());
         v1::Wait {
