@@ -201,8 +201,11 @@ fn an_executor_that_its_peers_cannot_reach_is_set_aside() {
              - {{name: a, tasks: {tasks}, run: seq 1000}}
              - {{name: b, from: a, partition: hash, tasks: {tasks}, run: sort -u}}"
         );
-        assert_eq!(cluster.run(&job).ok().lines().count(), 1000);
-        assert_eq!(cluster.executor("walled")["state"], "set_aside");
+        // It takes two callers, and one run can be over before a second has tried.
+        until("it is set aside", || {
+            assert_eq!(cluster.run(&job).ok().lines().count(), 1000);
+            cluster.executor("walled")["state"] == "set_aside"
+        });
         assert!(reason(&cluster, "walled").contains("other executors cannot reach it at 127.0.0.1:"));
     }
 }

@@ -9,9 +9,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gangway_common::Digest;
 use gangway_common::plan::{Destination, Records, Stage};
-use gangway_common::{JobId, TaskAttempt};
+use gangway_common::{Digest, JobId, TaskAttempt};
 use gangway_objects::UNFINISHED;
 use serde_json::{Value, json};
 
