@@ -67,7 +67,8 @@ class S3:
             f"-{part}.port{kind}={free_port()}" for part in ["master", "volume", "filer"] for kind in ["", ".grpc"]
         ]
         ports += [f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
-        settings = ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=200"]
+        # Each bucket takes seven volumes.
+        settings = ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=2000"]
         self.process = subprocess.Popen(
             ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.config=s3.json"]
             + ports
