@@ -52,7 +52,7 @@ pub struct HeldAttempt {
     pub id: TaskAttempt,
     pub number: u32,
     pub gang: bool,
-    /// How long ago it was launched.
+    /// How long ago it was dispatched.
     pub ran: Duration,
     pub state: HeldState,
 }
@@ -104,11 +104,11 @@ pub enum Order {
         stage: StageId,
         locations: Arc<[Location]>,
     },
-    Launch(Launch),
+    Dispatch(Dispatch),
     /// Runs the tasks one after another. Any that has not started `within` this time, or that comes after a
     /// failure, is returned.
-    LaunchInTurn {
-        launches: Vec<Launch>,
+    Prefetch {
+        dispatches: Vec<Dispatch>,
         within: Duration,
     },
     /// Asks the executor to accept its share of a gang, without starting it.
@@ -134,7 +134,7 @@ pub enum Order {
         attempt: AttemptId,
     },
     /// Copy this materialized output from the executor that has it.
-    Adopt(Handover),
+    Copy(Handover),
     /// Copy this executor's own materialized output to the peer [`ExecutorId::OBJECTS`], whose address is a URI.
     Park(Handover),
     /// This output is now to be read from the given executor, and the one that had it can delete it.
@@ -166,7 +166,7 @@ pub struct Handover {
 
 /// Starts one blocking task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Launch {
+pub struct Dispatch {
     pub id: TaskAttempt,
     /// Counts this task's attempts, from 1.
     pub number: u32,
@@ -232,7 +232,7 @@ pub enum Report {
         ran: Duration,
         usage: Option<Usage>,
     },
-    Adopted(Handover, Result<(), String>),
+    Copied(Handover, Result<(), String>),
     /// What was shelved for the job has been deleted.
     Dropped(JobId),
     /// The bytes that each pausable task really holds.
@@ -294,7 +294,7 @@ pub enum Outcome {
     },
     /// Something other than the task broke, such as a stream to another executor.
     Interrupted(String),
-    /// Its turn did not come in time, and nothing of it has run.
+    /// It was prefetched, its vcore did not come free in time, and nothing of it has run.
     Returned,
     /// The executor lacks something that it needs to start, for the reason given. Another may have it.
     Unstarted(String),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use gangway_common::plan::{Artifact, Plan};
-use gangway_common::protocol::{GangLayout, Handover, Launch, Location, Outcome, Report};
+use gangway_common::protocol::{Dispatch, GangLayout, Handover, Location, Outcome, Report};
 use gangway_common::questions::{Answer, Question};
 use gangway_common::{Digest, JobId, StageId, TaskAttempt, TaskId};
 use parking_lot::Mutex;
@@ -95,20 +95,23 @@ impl Job {
                 true => worker.exchange.park(&handover).await.map_err(|error| error.to_string()),
                 false => worker.exchange.adopt(&handover).await,
             };
-            worker.outbox.push(Report::Adopted(handover, result));
+            worker.outbox.push(Report::Copied(handover, result));
         }));
     }
 
-    pub fn launch(&self, worker: &Arc<Worker>, launch: Launch) {
-        let (task, steering) = self.blocking_task(worker, launch);
+    pub fn dispatch(&self, worker: &Arc<Worker>, dispatch: Dispatch) {
+        let (task, steering) = self.blocking_task(worker, dispatch);
         let reporter = worker.clone();
         worker.spawn(task.provide_and_run(steering).map(move |_| reporter.outbox.flush()));
     }
 
     /// Their ends are reported together, since each message costs as much as a short task.
-    pub fn launch_in_turn(&self, worker: &Arc<Worker>, launches: Vec<Launch>, within: Duration) {
+    pub fn prefetch(&self, worker: &Arc<Worker>, dispatches: Vec<Dispatch>, within: Duration) {
         let waiting = Mutex::new(
-            launches.into_iter().map(|launch| self.blocking_task(worker, launch)).collect::<VecDeque<_>>(),
+            dispatches
+                .into_iter()
+                .map(|dispatch| self.blocking_task(worker, dispatch))
+                .collect::<VecDeque<_>>(),
         );
         let (worker, deadline) = (worker.clone(), tokio::time::Instant::now() + within);
         worker.clone().spawn(async move {
@@ -134,7 +137,7 @@ impl Job {
     fn blocking_task(
         &self,
         worker: &Arc<Worker>,
-        Launch { id, number, forwarded, item }: Launch,
+        Dispatch { id, number, forwarded, item }: Dispatch,
     ) -> (Task, watch::Receiver<Steering>) {
         (Task { forwarded, item, ..self.task(worker, id, number) }, worker.shares.add_task(id, number))
     }

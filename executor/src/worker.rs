@@ -109,12 +109,14 @@ impl Worker {
             Order::Outputs { job, stage, locations } => {
                 _ = jobs.get_mut(&job).map(|job| job.outputs.insert(stage, locations))
             }
-            Order::Launch(launch) => _ = jobs.get(&launch.id.job).map(|job| job.launch(self, launch)),
-            Order::LaunchInTurn { launches, within } => {
-                _ = launches
+            Order::Dispatch(dispatch) => {
+                _ = jobs.get(&dispatch.id.job).map(|job| job.dispatch(self, dispatch))
+            }
+            Order::Prefetch { dispatches, within } => {
+                _ = dispatches
                     .first()
                     .and_then(|first| jobs.get(&first.id.job))
-                    .map(|job| job.launch_in_turn(self, launches, within))
+                    .map(|job| job.prefetch(self, dispatches, within))
             }
             Order::Prepare { layout, items } => {
                 _ = jobs.get(&layout.job).map(|job| job.prepare(self, layout, items))
@@ -123,7 +125,7 @@ impl Worker {
             Order::Stop { attempt } => self.shares.wish(attempt, Wish::Stop),
             Order::Pause { attempt } => self.shares.wish(attempt, Wish::Pause),
             Order::Resume { attempt } => self.shares.wish(attempt, Wish::Run),
-            Order::Adopt(handover) | Order::Park(handover) => {
+            Order::Copy(handover) | Order::Park(handover) => {
                 _ = jobs.get(&handover.job).map(|job| job.copy(self.clone(), handover))
             }
             Order::Moved(handover, to) => self.exchange.note_move(handover, to),

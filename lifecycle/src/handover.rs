@@ -153,7 +153,7 @@ impl Cluster {
         }
         self.introduce_job(to, id);
         self.introduce_peer(to, from);
-        self.order(to, Order::Adopt(handover));
+        self.order(to, Order::Copy(handover));
     }
 
     pub(crate) fn adopted(&mut self, copier: ExecutorId, handover: Handover, result: Result<(), String>) {

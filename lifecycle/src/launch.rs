@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gangway_admission::{Decision, GrantId, WorkId};
 use gangway_common::plan::Partition;
-use gangway_common::protocol::{Launch, Location, Order};
+use gangway_common::protocol::{Dispatch, Location, Order};
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 
 use crate::Cluster;
@@ -50,18 +50,18 @@ impl Cluster {
         self.send_inputs(executor, work.job, stage);
         let first = self.launch_task(work, first, executor, grant);
         let order = if more == 0 {
-            Order::Launch(first)
+            Order::Dispatch(first)
         } else {
             self.prefetched.insert(grant, more);
             self.job_mut(work.job)[stage].prefetched += more;
             let next: Vec<_> = self.startable(&self.jobs[&work.job], stage).take(more as usize).collect();
             let rest = next.into_iter().map(|index| self.launch_task(work, index, executor, grant));
-            Order::LaunchInTurn { launches: std::iter::once(first).chain(rest).collect(), within }
+            Order::Prefetch { dispatches: std::iter::once(first).chain(rest).collect(), within }
         };
         self.order(executor, order);
     }
 
-    fn launch_task(&mut self, work: WorkId, index: u32, executor: ExecutorId, grant: GrantId) -> Launch {
+    fn launch_task(&mut self, work: WorkId, index: u32, executor: ExecutorId, grant: GrantId) -> Dispatch {
         let (id, stage, attempt) = (work.job, StageId(work.part), AttemptId(self.next_id()));
         let job = &self.jobs[&id];
         let task = TaskId { stage, index };
@@ -75,7 +75,7 @@ impl Cluster {
         }
         self.track_task(id, task, launch, grant);
         forwarded.iter().for_each(|(_, location)| self.introduce_peer(executor, location.executor));
-        Launch { id: TaskAttempt { job: id, attempt, task }, number: launch.number, forwarded, item }
+        Dispatch { id: TaskAttempt { job: id, attempt, task }, number: launch.number, forwarded, item }
     }
 
     pub(crate) fn note_started(&mut self, job: JobId) {

@@ -194,7 +194,7 @@ impl Cluster {
             }
             Report::Dropped(job) if self.jobs.contains_key(&job) => self.lose_outputs(job, executor),
             Report::Dropped(_) => {}
-            Report::Adopted(handover, result) => self.adopted(executor, handover, result),
+            Report::Copied(handover, result) => self.adopted(executor, handover, result),
             Report::Output(output) => return self.is_running_on(executor, output.id).then_some(output),
             Report::Ended { id, outcome, ran, usage } => {
                 self.task_reported(executor, id, outcome, ran, usage)

@@ -125,8 +125,8 @@ impl<'a> Engine<'a> {
     fn obey(&mut self, executor: ExecutorId, order: Order) {
         let blocking_task = |attempt| (attempt, u32::MAX);
         match order {
-            Order::Launch(launch) => {
-                self.start(blocking_task(launch.id.attempt), launch.id, executor, launch.number)
+            Order::Dispatch(dispatch) => {
+                self.start(blocking_task(dispatch.id.attempt), dispatch.id, executor, dispatch.number)
             }
             Order::Prepare { layout, .. } => {
                 self.report(

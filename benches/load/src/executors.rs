@@ -47,16 +47,16 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
             }
         };
         let Some((messages, _)) = joiner.take::<Vec<Down>>(frame).await? else { continue };
-        let launches = messages.into_iter().flat_map(|message| match message {
-            Down::Order(Order::Launch(launch)) => vec![launch],
-            Down::Order(Order::LaunchInTurn { launches, .. }) => launches,
+        let dispatches = messages.into_iter().flat_map(|message| match message {
+            Down::Order(Order::Dispatch(dispatch)) => vec![dispatch],
+            Down::Order(Order::Prefetch { dispatches, .. }) => dispatches,
             _ => Vec::new(),
         });
         let (outcome, usage) =
             (Outcome::Succeeded { digest: 1 }, Some(Usage { peak_memory_kib: 1, ..Usage::default() }));
         let ran = Duration::from_micros(1);
-        let reports: Vec<_> = launches
-            .map(|launch| Report::Ended { id: launch.id, outcome: outcome.clone(), ran, usage })
+        let reports: Vec<_> = dispatches
+            .map(|dispatch| Report::Ended { id: dispatch.id, outcome: outcome.clone(), ran, usage })
             .collect();
         if let count @ 1.. = reports.len() as u64 {
             up.send(Frame::of(&Up::Reports { first, reports }))?;

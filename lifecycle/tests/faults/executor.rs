@@ -114,12 +114,12 @@ impl Executor {
                 self.report(Report::Answered { job, stage, answer: Ok(answer) })
             }
             Order::Outputs { job, stage, locations } => _ = self.outputs.insert((job, stage), locations),
-            Order::Launch(launch) => self.add(launch.id, launch.number, None, &launch.forwarded),
-            Order::LaunchInTurn { launches, .. } => {
-                for (position, launch) in launches.iter().enumerate() {
-                    self.add(launch.id, launch.number, None, &launch.forwarded);
-                    self.tasks.get_mut(&launch.id).unwrap().behind =
-                        launches[..position].iter().map(|earlier| earlier.id).collect();
+            Order::Dispatch(dispatch) => self.add(dispatch.id, dispatch.number, None, &dispatch.forwarded),
+            Order::Prefetch { dispatches, .. } => {
+                for (position, dispatch) in dispatches.iter().enumerate() {
+                    self.add(dispatch.id, dispatch.number, None, &dispatch.forwarded);
+                    self.tasks.get_mut(&dispatch.id).unwrap().behind =
+                        dispatches[..position].iter().map(|earlier| earlier.id).collect();
                 }
             }
             Order::Prepare { layout, .. } => {
@@ -139,7 +139,7 @@ impl Executor {
             }
             Order::Pause { attempt } => self.each(attempt, |task| task.state = HeldState::Paused),
             Order::Stop { attempt } => self.each(attempt, |task| task.stopping = true),
-            Order::Adopt(handover) => self.adopting.push(handover),
+            Order::Copy(handover) => self.adopting.push(handover),
             Order::Moved(handover, _) if Some(handover.from) == self.id => {
                 handed_over(&handover).for_each(|file| _ = self.files.remove(&file))
             }

@@ -287,7 +287,7 @@ impl World {
                 handed_over(&handover).map(|file| Some((file, *giver?.executor.files.get(&file)?))).collect();
             let executor = &mut self.machines[machine].executor;
             let result = copies.map(|copies| executor.files.extend(copies)).ok_or_else(String::new);
-            executor.report(Report::Adopted(handover, result));
+            executor.report(Report::Copied(handover, result));
         }
     }
 

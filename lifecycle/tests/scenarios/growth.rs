@@ -56,7 +56,7 @@ impl Run {
             |id| Report::Ended { id, outcome: self.outcome.clone(), ran: Duration::ZERO, usage: None };
         let reports = match order {
             Order::Job { .. } => return self.plans_sent += 1,
-            Order::Launch(launch) => vec![ended(launch.id)],
+            Order::Dispatch(launch) => vec![ended(launch.id)],
             Order::Ask { job, stage, question } => {
                 let items = Answer::Items(vec![String::new(); 2].into());
                 let answer =

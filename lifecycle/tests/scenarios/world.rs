@@ -100,7 +100,7 @@ impl World {
 
     fn obey(&mut self, executor: ExecutorId, order: Order) {
         match order {
-            Order::Launch(launch) => self.start(executor, launch.id),
+            Order::Dispatch(launch) => self.start(executor, launch.id),
             Order::Prepare { layout, .. } => {
                 self.report(
                     executor,
@@ -119,9 +119,9 @@ impl World {
                 executor,
                 Report::Answered { job, stage, answer: Ok(Answer::Input(Default::default())) },
             ),
-            Order::Adopt(handover) => self.report(
+            Order::Copy(handover) => self.report(
                 executor,
-                Report::Adopted(handover, self.can_adopt.then_some(()).ok_or_else(String::new)),
+                Report::Copied(handover, self.can_adopt.then_some(()).ok_or_else(String::new)),
             ),
             _ => {}
         }
