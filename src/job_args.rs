@@ -114,7 +114,7 @@ impl JobArgs {
         // A large file takes a while to parse, and most name nothing.
         let names_some =
             ["artifacts", "input", "lines"].iter().any(|field| request.definition.contains(field));
-        let job = JobFile { text: &request.definition, source: &request.source, ..JobFile::default() };
+        let job = JobFile { text: &request.definition, file_name: &request.source, ..JobFile::default() };
         let names = if names_some { job.local_paths()? } else { Default::default() };
         let file = self.files.first().map_or(Path::new(""), PathBuf::as_path);
         for name in &names {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
-use crate::plan::Source;
+use crate::plan::RemoteFile;
 
 /// In the order in which they are asked. Each can depend on the answers before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,9 +39,8 @@ impl Answer {
     pub fn list_bytes(&self) -> usize {
         let name = |file: &InputFile| match &file.origin {
             Origin::Path { path, .. } | Origin::Artifact(path) => path.len(),
-            Origin::Fetched(Source::Uri(name, _) | Source::Upload(name, _)) | Origin::Object(name, _) => {
-                name.len()
-            }
+            Origin::Fetched(RemoteFile::Uri(name, _) | RemoteFile::Upload(name, _))
+            | Origin::Object(name, _) => name.len(),
         };
         match self {
             Answer::Items(items) => items.iter().map(|item| size_of::<String>() + item.len()).sum(),
@@ -81,7 +80,7 @@ pub enum Origin {
     },
     /// Relative to the folder in which the task runs, among its artifacts.
     Artifact(Vec<u8>),
-    Fetched(Source),
+    Fetched(RemoteFile),
     Object(String, ObjectVersion),
 }
 

@@ -5,7 +5,7 @@ use gangway_common::plan::{Plan, Records, Run, regions, slots};
 use gangway_common::{Amounts, StageId};
 
 fn compile(text: &str) -> Result<Plan, String> {
-    JobFile { text, source: "job.yaml", workdir: "/w", ..JobFile::default() }
+    JobFile { text, file_name: "job.yaml", workdir: "/w", ..JobFile::default() }
         .compile()
         .map_err(|error| error.to_string())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gangway_common::job_file::check_items;
-use gangway_common::plan::{Artifact, Each, Plan, STDIN, Source, is_object_uri, is_uri};
+use gangway_common::plan::{Artifact, Each, Plan, RemoteFile, STDIN, is_object_uri, is_uri};
 use gangway_common::questions::{Answer, Origin, Question};
 use gangway_common::{Digest, JobId, StageId, limits};
 
@@ -39,7 +39,7 @@ impl Inquiry<'_> {
             (Question::Artifacts, _) => {
                 let mut digests = Vec::new();
                 for artifact in &plan[id].artifacts {
-                    digests.push(self.pin(&artifact.source, artifact.unpack).await?);
+                    digests.push(self.pin(&artifact.remote, artifact.unpack).await?);
                 }
                 Ok(Answer::Artifacts(digests.into()))
             }
@@ -78,12 +78,12 @@ impl Inquiry<'_> {
         }
     }
 
-    /// What a source holds, which this executor settles once for each job.
-    async fn pin(&self, source: &Source, unpack: bool) -> Result<Digest, String> {
-        let fetch = || async { Ok(self.cache.get(source, unpack).await?.0) };
-        match source.digest() {
+    /// What a remote file holds, which this executor settles once for each job.
+    async fn pin(&self, remote: &RemoteFile, unpack: bool) -> Result<Digest, String> {
+        let fetch = || async { Ok(self.cache.get(remote, unpack).await?.0) };
+        match remote.digest() {
             Some(digest) => Ok(digest),
-            None => self.program.pin_of(source).get_or_try_init(fetch).await.copied(),
+            None => self.program.pin_of(remote).get_or_try_init(fetch).await.copied(),
         }
     }
 
@@ -117,18 +117,18 @@ impl Inquiry<'_> {
     async fn files(&self, patterns: &[String]) -> Result<Files, String> {
         let ((folders, tree), mut found, mut kept) = (self.folders().await?, Vec::new(), Vec::new());
         for pattern in patterns.iter().cloned() {
-            let source = match self.program.plan.uncounted().stdin {
-                Some(digest) if pattern == STDIN => Source::Upload("stdin".into(), digest),
-                _ if is_uri(&pattern) && !is_object_uri(&pattern) => Source::Uri(pattern, None),
+            let remote = match self.program.plan.uncounted().stdin {
+                Some(digest) if pattern == STDIN => RemoteFile::Upload("stdin".into(), digest),
+                _ if is_uri(&pattern) && !is_object_uri(&pattern) => RemoteFile::Uri(pattern, None),
                 _ => {
                     let folders = folders.clone();
                     found.extend(blocking(move || folders.find(&pattern)).await?);
                     continue;
                 }
             };
-            let source = source.pinned(self.pin(&source, false).await?);
-            let (_, cached) = self.cache.get(&source, false).await?;
-            found.push(Found { origin: Origin::Fetched(source), path: cached.file() });
+            let remote = remote.pinned(self.pin(&remote, false).await?);
+            let (_, cached) = self.cache.get(&remote, false).await?;
+            found.push(Found { origin: Origin::Fetched(remote), path: cached.file() });
             kept.push(cached);
         }
         tree.iter().try_for_each(PrivateFolder::check)?;

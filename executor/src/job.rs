@@ -50,7 +50,7 @@ impl Job {
             Answer::Input(input) => _ = self.inputs.insert(stage, Arc::new(Laid::new(input))),
             Answer::Artifacts(digests) => {
                 for (artifact, &digest) in self.program.plan[stage].artifacts.iter().zip(&*digests) {
-                    _ = self.program.pin_of(&artifact.source).set(digest);
+                    _ = self.program.pin_of(&artifact.remote).set(digest);
                 }
                 self.digests.insert(stage, digests);
             }
@@ -64,7 +64,7 @@ impl Job {
         for (artifact, &digest) in
             artifacts.iter_mut().zip(self.digests.get(&stage).into_iter().flat_map(|all| &**all))
         {
-            artifact.source = artifact.source.pinned(digest);
+            artifact.remote = artifact.remote.pinned(digest);
         }
         artifacts
     }

@@ -92,7 +92,7 @@ impl Job {
             let is_due = stage.output.is_some() && self[id].succeeded == stage.tasks && !answers.has_manifest;
             return is_due.then_some(Question::Manifest);
         }
-        let unpinned = || stage.artifacts.iter().any(|artifact| artifact.source.digest().is_none());
+        let unpinned = || stage.artifacts.iter().any(|artifact| artifact.remote.digest().is_none());
         let questions = [
             (Question::Artifacts, answers.artifacts.is_none() && unpinned()),
             (Question::Items, stage.each.is_some() && self.is_uncounted(id) || answers.doubts_items),

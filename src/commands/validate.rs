@@ -36,18 +36,18 @@ struct Summary {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (text, source) = (read_job_file(&self.file, "")?, self.file.to_string_lossy());
+        let (text, file_name) = (read_job_file(&self.file, "")?, self.file.to_string_lossy());
 
         let mut file = JobFile {
             text: &text,
-            source: &source,
+            file_name: &file_name,
             overrides: Overrides { mode: self.mode, ..Overrides::default() },
             ..JobFile::default()
         };
         for name in file.local_paths()? {
             let path = folder_of(&self.file).join(&name);
-            let upload =
-                examine(&name, &path).with_context(|| format!("{source}: cannot read {}", path.display()))?;
+            let upload = examine(&name, &path)
+                .with_context(|| format!("{file_name}: cannot read {}", path.display()))?;
             file.uploads.insert(name, upload);
         }
         let plan = file.compile()?;

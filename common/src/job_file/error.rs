@@ -8,11 +8,11 @@ use serde_saphyr::Spanned;
 pub struct JobFileError(String);
 
 impl JobFileError {
-    pub(super) fn new(source: &str, Fault { line, cause }: Fault) -> Self {
-        JobFileError(match (source, line) {
+    pub(super) fn new(file_name: &str, Fault { line, cause }: Fault) -> Self {
+        JobFileError(match (file_name, line) {
             ("", _) => cause,
-            (_, 0) => format!("{source}: {cause}"),
-            _ => format!("{source}:{line}: {cause}"),
+            (_, 0) => format!("{file_name}: {cause}"),
+            _ => format!("{file_name}:{line}: {cause}"),
         })
     }
 }

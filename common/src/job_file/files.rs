@@ -8,7 +8,7 @@ use url::Url;
 
 use super::syntax;
 use crate::plan::{
-    Artifact, Each, OBJECT_SCHEMES, STDIN, Source, is_archive, is_object_uri, is_uri, split_object_uri,
+    Artifact, Each, OBJECT_SCHEMES, RemoteFile, STDIN, is_archive, is_object_uri, is_uri, split_object_uri,
 };
 use crate::{Digest, limits};
 
@@ -119,20 +119,20 @@ fn uploaded(path: &str, uploads: &Uploads) -> Result<Upload, String> {
 pub fn artifact(written: &syntax::Artifact, uploads: &Uploads) -> Result<Artifact, String> {
     let text = &written.uri;
     let sha256: Option<Digest> = written.sha256.as_deref().map(str::parse).transpose()?;
-    let (source, name, folder) = if let Some(uri) = object_uri(text)? {
+    let (remote, name, folder) = if let Some(uri) = object_uri(text)? {
         let name = split_object_uri(&uri)?.1.rsplit('/').next().unwrap_or_default().to_owned();
-        (Source::Uri(uri, sha256), name, false)
+        (RemoteFile::Uri(uri, sha256), name, false)
     } else if is_uri(text) {
         let url = parse_uri(text, &["file", "http", "https"])?;
         let name = percent_decode_str(url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy();
-        (Source::Uri(url.to_string(), sha256), name.into_owned(), false)
+        (RemoteFile::Uri(url.to_string(), sha256), name.into_owned(), false)
     } else {
         let Upload { digest, folder } = uploaded(text, uploads)?;
         if sha256.is_some_and(|expected| expected != digest) {
             return Err(format!("the SHA-256 of `{text}` is {digest}, and not the one given"));
         }
         let last = || Path::new(text).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        (Source::Upload(text.clone(), digest), inner_path(text).unwrap_or_else(last), folder)
+        (RemoteFile::Upload(text.clone(), digest), inner_path(text).unwrap_or_else(last), folder)
     };
     let unpack = folder || written.unpack.unwrap_or(is_archive(&name));
     let path = match &written.name {
@@ -146,9 +146,9 @@ pub fn artifact(written: &syntax::Artifact, uploads: &Uploads) -> Result<Artifac
     match inner_path(&path) {
         None => Err(format!("`{path:.200}` would be outside the task's folder")),
         Some(path) if path.is_empty() && !unpack => {
-            Err(format!("{source} has no file name; give it one with `as`"))
+            Err(format!("{remote} has no file name; give it one with `as`"))
         }
-        Some(path) => Ok(Artifact { source, path, unpack }),
+        Some(path) => Ok(Artifact { remote, path, unpack }),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::error::{Fault, unknown};
 use super::shapes::entries;
 use super::stage::{Written, check_variable};
-use super::syntax::Source;
+use super::syntax::WrittenEdge;
 use crate::plan::{Edge, Partition, Plan, Reader, Records, Stage};
 use crate::{StageId, limits};
 
@@ -23,12 +23,12 @@ pub fn connect(stages: &mut [Stage], written: &[Written]) -> Result<(), Fault> {
         ids.get(name).copied().ok_or_else(|| Fault { line, cause: cause() })
     };
     let read: BTreeSet<&str> =
-        written.iter().flat_map(Written::sources).map(|(_, source)| &*source.stage).collect();
+        written.iter().flat_map(Written::edges).map(|(_, entry)| &*entry.stage).collect();
     for (id, reader) in (0..).map(StageId).zip(written) {
         let is_read = read.contains(stages[id.index()].name.as_str());
-        for (position, (line, source)) in (0..).zip(reader.sources()) {
-            let writer = find(&source.stage, line)?;
-            let edge = edge(source, writer, &written[writer.index()], reader, is_read)
+        for (position, (line, entry)) in (0..).zip(reader.edges()) {
+            let writer = find(&entry.stage, line)?;
+            let edge = edge(entry, writer, &written[writer.index()], reader, is_read)
                 .and_then(|edge| check_new_edge(stages, id, edge))
                 .map_err(|cause| Fault { line, cause })?;
             stages[id.index()].from.push(edge);
@@ -46,30 +46,30 @@ pub fn connect(stages: &mut [Stage], written: &[Written]) -> Result<(), Fault> {
 }
 
 fn edge(
-    source: &Source,
+    entry: &WrittenEdge,
     id: StageId,
     writer: &Written,
     reader: &Written,
     is_read: bool,
 ) -> Result<Edge, String> {
-    let partition = source.partition.as_ref().or(reader.get(|stage| &stage.partition)).copied();
+    let partition = entry.partition.as_ref().or(reader.get(|stage| &stage.partition)).copied();
     let hashes = partition.is_none_or(|partition| partition == Partition::Hash);
-    if source.key.is_some() && !hashes {
+    if entry.key.is_some() && !hashes {
         return Err(KEY_NEEDS_HASH.into());
     }
-    let key = source.key.as_ref().or(reader.get(|stage| &stage.key).filter(|_| hashes)).cloned();
+    let key = entry.key.as_ref().or(reader.get(|stage| &stage.key).filter(|_| hashes)).cloned();
     let position = key.as_ref().map(|key| key.parse::<u32>());
     // A stage's `records` describes what it writes. It is taken for what it reads only where nothing
     // reads the stage, or where a key has a name that plain lines could not have.
     let own = reader.get(|stage| &stage.records).filter(|_| !is_read || matches!(position, Some(Err(_))));
-    let stated = source.records.or(writer.get(|stage| &stage.records).or(own).copied());
+    let stated = entry.records.or(writer.get(|stage| &stage.records).or(own).copied());
     let records = stated.unwrap_or_default();
     match (records, position) {
         (Records::Bytes, Some(_)) => return Err("`records: bytes` has no fields for `key` to name".into()),
         (Records::Lines | Records::Nul, Some(Err(_))) => {
             return Err(format!(
                 "to use a name as `key`, set `records: csv` or `jsonl` on `{}`",
-                source.stage
+                entry.stage
             ));
         }
         (Records::Lines | Records::Nul | Records::Csv, Some(Ok(0))) => {
@@ -86,21 +86,21 @@ fn edge(
     let reads_csv = writer
         .get(|stage| &stage.input)
         .is_some_and(|input| input.value.items().iter().any(|file| file.to_lowercase().contains(".csv")));
-    if key.is_some() && reads_csv && separator.is_none() && source.separator.is_none() && stated.is_none() {
+    if key.is_some() && reads_csv && separator.is_none() && entry.separator.is_none() && stated.is_none() {
         return Err(format!(
             "`key` would look for tabs; set `records: csv` on `{}`, or `records: lines` if it writes tabs",
-            source.stage
+            entry.stage
         ));
     }
-    let name = source.name.as_ref().map(|name| name.to_uppercase().replace('-', "_"));
+    let name = entry.name.as_ref().map(|name| name.to_uppercase().replace('-', "_"));
     name.as_deref().map(|name| check_variable("as", name)).transpose()?;
     Ok(Edge {
         writer: id,
         partition: partition.unwrap_or(if key.is_some() { Partition::Hash } else { Partition::Broadcast }),
         records,
-        materialize: source.materialize.unwrap_or(reader.flag(|stage| &stage.materialize)),
+        materialize: entry.materialize.unwrap_or(reader.flag(|stage| &stage.materialize)),
         key,
-        separator: source.separator.or(separator.copied()).map(|separator| separator.0),
+        separator: entry.separator.or(separator.copied()).map(|separator| separator.0),
         name,
     })
 }
@@ -171,14 +171,14 @@ pub fn check_counts(plan: &Plan, id: StageId, written: &Written) -> Result<(), F
     if written.own.value.key.is_some() && stage.from.iter().all(|edge| edge.partition != Partition::Hash) {
         return Err(Fault::at(written.own, KEY_NEEDS_HASH));
     }
-    for ((line, source), edge) in written.sources().into_iter().zip(&stage.from) {
-        let unsaid = source.partition.is_none() && written.get(|stage| &stage.partition).is_none();
+    for ((line, entry), edge) in written.edges().into_iter().zip(&stage.from) {
+        let unsaid = entry.partition.is_none() && written.get(|stage| &stage.partition).is_none();
         let cause = match edge.partition {
             Partition::Broadcast if unsaid && (tasks > 1 || open) => format!(
                 "stage `{name}` has {}, so it needs `partition` to say which gets what from `{}`: hash, \
                  spread, broadcast or forward",
                 if open { "a task for each item".into() } else { format!("{tasks} tasks") },
-                source.stage
+                entry.stage
             ),
             Partition::Forward if count(edge.writer) != count(id) => unequal("`forward`", edge.writer),
             Partition::Hash | Partition::Spread if open => format!(

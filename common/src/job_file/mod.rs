@@ -33,8 +33,8 @@ pub const SCHEMA: &str = include_str!("schema.json");
 #[derive(Clone, Debug, Default)]
 pub struct JobFile<'a> {
     pub text: &'a str,
-    /// The file's name, for messages. Empty if the text was generated.
-    pub source: &'a str,
+    /// For messages. Empty if the text was generated.
+    pub file_name: &'a str,
     /// The folder that a stage's `workdir` is relative to.
     pub workdir: &'a str,
     pub overrides: Overrides,
@@ -52,12 +52,12 @@ pub struct Overrides {
 
 impl JobFile<'_> {
     pub fn compile(&self) -> Result<Plan, JobFileError> {
-        self.plan().map_err(|fault| JobFileError::new(self.source, fault))
+        self.plan().map_err(|fault| JobFileError::new(self.file_name, fault))
     }
 
     /// The paths that must be uploaded with it, as they are written. One can be [`STDIN`].
     pub fn local_paths(&self) -> Result<BTreeSet<String>, JobFileError> {
-        let job = syntax::parse(self.text).map_err(|fault| JobFileError::new(self.source, fault))?;
+        let job = syntax::parse(self.text).map_err(|fault| JobFileError::new(self.file_name, fault))?;
         let mut paths = BTreeSet::new();
         for stage in job.defaults.iter().chain(&job.stages.value).map(|stage| &stage.value) {
             let artifacts =
@@ -103,7 +103,7 @@ impl JobFile<'_> {
         let overrides = self.overrides.clone();
         let name_line = job.name.as_ref().map_or(0, line);
         let name = overrides.name.or(job.name.as_ref().map(|name| name.value.clone())).unwrap_or_else(|| {
-            let stem = std::path::Path::new(self.source).file_stem().and_then(|stem| stem.to_str());
+            let stem = std::path::Path::new(self.file_name).file_stem().and_then(|stem| stem.to_str());
             stem.filter(|stem| check_name(stem).is_ok()).unwrap_or(&stages[0].name).to_owned()
         });
         check_name(&name).map_err(|cause| Fault { line: name_line, cause })?;

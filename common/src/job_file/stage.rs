@@ -251,14 +251,13 @@ impl<'a> Written<'a> {
     /// Roughly what its `from` and `after` take in memory, once they are resolved.
     pub fn link_bytes(&self) -> usize {
         let key = self.get(|stage| &stage.key).map_or(0, String::len);
-        let edge = |(_, source): (u64, &syntax::Source)| {
-            128 + source.key.as_ref().map_or(key, String::len) + source.name.as_ref().map_or(0, String::len)
+        let edge = |(_, entry): (u64, &syntax::WrittenEdge)| {
+            128 + entry.key.as_ref().map_or(key, String::len) + entry.name.as_ref().map_or(0, String::len)
         };
-        self.sources().into_iter().map(edge).sum::<usize>()
-            + 16 * entries(self.get(|stage| &stage.after)).len()
+        self.edges().into_iter().map(edge).sum::<usize>() + 16 * entries(self.get(|stage| &stage.after)).len()
     }
 
-    pub fn sources(&self) -> Vec<(u64, &'a syntax::Source)> {
+    pub fn edges(&self) -> Vec<(u64, &'a syntax::WrittenEdge)> {
         entries(self.get(|stage| &stage.from))
     }
 }

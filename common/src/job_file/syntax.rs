@@ -44,7 +44,7 @@ pub struct Stage {
     pub tasks: Field<String>,
     pub each: Field<Items>,
     pub max_parallel: Field<String>,
-    pub from: Field<Entries<Source>>,
+    pub from: Field<Entries<WrittenEdge>>,
     pub partition: Option<Partition>,
     pub key: Option<String>,
     pub separator: Option<Separator>,
@@ -78,7 +78,7 @@ pub struct Stage {
 /// An entry of `from`.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Source {
+pub struct WrittenEdge {
     pub stage: String,
     pub partition: Option<Partition>,
     pub key: Option<String>,
@@ -89,9 +89,9 @@ pub struct Source {
     pub records: Option<Records>,
 }
 
-impl From<String> for Source {
+impl From<String> for WrittenEdge {
     fn from(stage: String) -> Self {
-        Source { stage, ..Source::default() }
+        WrittenEdge { stage, ..WrittenEdge::default() }
     }
 }
 
@@ -130,7 +130,7 @@ pub struct Items(pub Each);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ItemSource {
+struct ItemFiles {
     glob: Option<Words>,
     lines: Option<String>,
 }
@@ -143,11 +143,11 @@ impl<'de> Shaped<'de> for Items {
     }
 
     fn from_map<D: Deserializer<'de>>(map: D) -> Option<Result<Self, D::Error>> {
-        match ItemSource::deserialize(map) {
-            Ok(ItemSource { glob: Some(globs), lines: None }) => {
+        match ItemFiles::deserialize(map) {
+            Ok(ItemFiles { glob: Some(globs), lines: None }) => {
                 Some(Ok(Items(Each::Glob(globs.items().to_vec()))))
             }
-            Ok(ItemSource { glob: None, lines: Some(file) }) => Some(Ok(Items(Each::Lines(file)))),
+            Ok(ItemFiles { glob: None, lines: Some(file) }) => Some(Ok(Items(Each::Lines(file)))),
             Ok(_) => None,
             Err(error) => Some(Err(error)),
         }
@@ -333,7 +333,7 @@ mod tests {
         let schema: serde_json::Value = serde_json::from_str(crate::job_file::SCHEMA).unwrap();
         for (place, parsed) in [
             ("/definitions/stage", fields_of::<Stage>()),
-            ("/definitions/source", fields_of::<Source>()),
+            ("/definitions/source", fields_of::<WrittenEdge>()),
             ("/definitions/after", fields_of::<After>()),
             ("/definitions/artifact", fields_of::<Artifact>()),
             ("/definitions/affinity", fields_of::<Affinity>()),

@@ -9,44 +9,45 @@ use crate::Digest;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Artifact {
-    pub source: Source,
+    #[serde(rename = "source")]
+    pub remote: RemoteFile,
     /// Where it goes in the task's folder: the file's path, or the folder that it is unpacked into.
     pub path: String,
     pub unpack: bool,
 }
 
-/// Where an executor gets a file from.
+/// A file that an executor has to fetch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Source {
+pub enum RemoteFile {
     /// With the digest that it must have, once that is known.
     Uri(String, Option<Digest>),
     /// The scheduler has it. The text is the submitter's name for it.
     Upload(String, Digest),
 }
 
-impl Source {
+impl RemoteFile {
     pub fn digest(&self) -> Option<Digest> {
         match *self {
-            Source::Uri(_, digest) => digest,
-            Source::Upload(_, digest) => Some(digest),
+            RemoteFile::Uri(_, digest) => digest,
+            RemoteFile::Upload(_, digest) => Some(digest),
         }
     }
 
-    pub fn pinned(&self, digest: Digest) -> Source {
+    pub fn pinned(&self, digest: Digest) -> RemoteFile {
         match self {
-            Source::Uri(uri, _) => Source::Uri(uri.clone(), Some(digest)),
+            RemoteFile::Uri(uri, _) => RemoteFile::Uri(uri.clone(), Some(digest)),
             upload => upload.clone(),
         }
     }
 }
 
 /// Leaves out a URI's password and query, since those can be credentials.
-impl fmt::Display for Source {
+impl fmt::Display for RemoteFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Source::Upload(name, _) => f.write_str(name),
-            Source::Uri(uri, _) if is_object_uri(uri) => f.write_str(uri),
-            Source::Uri(uri, _) => {
+            RemoteFile::Upload(name, _) => f.write_str(name),
+            RemoteFile::Uri(uri, _) if is_object_uri(uri) => f.write_str(uri),
+            RemoteFile::Uri(uri, _) => {
                 let mut url = Url::parse(uri).map_err(|_| fmt::Error)?;
                 (_, _) = (url.set_username(""), url.set_password(None));
                 url.set_query(None);

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 pub use data::{Edge, Format, Partition, Reader, Records};
 pub use files::{
-    Artifact, Destination, Each, OBJECT_SCHEMES, Source, is_archive, is_object_uri, is_uri, split_object_uri,
+    Artifact, Destination, Each, OBJECT_SCHEMES, RemoteFile, is_archive, is_object_uri, is_uri,
+    split_object_uri,
 };
 pub use regions::{Region, regions};
 pub use slots::{SlotGroup, slots};
@@ -112,8 +113,8 @@ impl Plan {
     /// Every upload that it refers to.
     pub fn uploads(&self) -> impl Iterator<Item = Digest> {
         let artifacts = self.stages.iter().flat_map(|stage| &stage.artifacts);
-        let uploaded = artifacts.filter(|artifact| matches!(artifact.source, Source::Upload(..)));
-        uploaded.filter_map(|artifact| artifact.source.digest()).chain(self.stdin)
+        let uploaded = artifacts.filter(|artifact| matches!(artifact.remote, RemoteFile::Upload(..)));
+        uploaded.filter_map(|artifact| artifact.remote.digest()).chain(self.stdin)
     }
 
     /// Whether the stage's count of tasks is known only once an executor has found its items.

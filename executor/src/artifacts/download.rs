@@ -10,7 +10,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use gangway_common::plan::{Source, is_object_uri};
+use gangway_common::plan::{RemoteFile, is_object_uri};
 use gangway_common::{Digest, Hashing};
 use gangway_objects::{Place, web};
 use gangway_proto::executor::DownloadRequest;
@@ -63,31 +63,31 @@ impl Downloader {
         *self.scheduler.lock() = Some(connection);
     }
 
-    pub(super) async fn fetch(&self, source: &Source) -> io::Result<Download> {
+    pub(super) async fn fetch(&self, remote: &RemoteFile) -> io::Result<Download> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            let error = match self.fetch_once(source).await {
+            let error = match self.fetch_once(remote).await {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => error,
                 result => return result,
             };
             // The scheduler's absence is no fault of the task's, however long it lasts.
-            let patient = matches!(source, Source::Upload(..)).then_some(PAUSES[1]);
+            let patient = matches!(remote, RemoteFile::Upload(..)).then_some(PAUSES[1]);
             let asked = error.get_ref().and_then(|cause| cause.downcast_ref()).map(|busy: &Busy| busy.pause);
             tokio::time::sleep(pauses.next().or(patient).ok_or(error)?.max(asked.unwrap_or_default())).await;
         }
     }
 
-    async fn fetch_once(&self, source: &Source) -> io::Result<Download> {
-        let body = match source {
-            Source::Upload(_, digest) => self.open_upload(*digest).await?,
-            Source::Uri(uri, _) if is_object_uri(uri) => Place::parse(uri)?.pin().await?.stream(),
-            Source::Uri(uri, expected) => match Url::parse(uri).map_err(io::Error::other)? {
+    async fn fetch_once(&self, remote: &RemoteFile) -> io::Result<Download> {
+        let body = match remote {
+            RemoteFile::Upload(_, digest) => self.open_upload(*digest).await?,
+            RemoteFile::Uri(uri, _) if is_object_uri(uri) => Place::parse(uri)?.pin().await?.stream(),
+            RemoteFile::Uri(uri, expected) => match Url::parse(uri).map_err(io::Error::other)? {
                 url if url.scheme() == "file" => open_file(&url).await?,
                 url => self.open_http(url, expected.is_some()).await?,
             },
         };
         let download = self.save(body).await?;
-        match source.digest().filter(|&expected| expected != download.digest) {
+        match remote.digest().filter(|&expected| expected != download.digest) {
             None => Ok(download),
             Some(expected) => {
                 let head = crate::compression::head(&File::open(download.tree.root().join(FILE))?)?;

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use gangway_common::Digest;
-use gangway_common::plan::{Artifact, Source};
+use gangway_common::plan::{Artifact, RemoteFile};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
@@ -50,38 +50,38 @@ impl Cache {
     }
 
     /// What it gives has just been checked.
-    pub async fn get(&self, source: &Source, unpack: bool) -> Result<(Digest, Arc<Cached>), String> {
+    pub async fn get(&self, remote: &RemoteFile, unpack: bool) -> Result<(Digest, Arc<Cached>), String> {
         let mut tries = 0;
         loop {
             tries += 1;
-            let damage = match self.get_unchecked(source, unpack).await {
+            let damage = match self.get_unchecked(remote, unpack).await {
                 Ok((digest, cached)) => match self.check((digest, unpack), cached.clone()).await {
                     Ok(()) => return Ok((digest, cached)),
                     Err(damage) => damage,
                 },
                 Err(error) => match error.downcast::<Vanished>() {
                     Ok(vanished) => io::Error::other(vanished),
-                    Err(error) => return Err(format!("cannot fetch {source}: {error}")),
+                    Err(error) => return Err(format!("cannot fetch {remote}: {error}")),
                 },
             };
             if tries == TRIES {
-                return Err(format!("cannot keep {source} in the executor's cache: {damage}"));
+                return Err(format!("cannot keep {remote} in the executor's cache: {damage}"));
             }
-            tracing::warn!("fetching {source} again, since in the cache {damage}");
+            tracing::warn!("fetching {remote} again, since in the cache {damage}");
         }
     }
 
     /// Only a digest can find a file in the cache, so what a URI holds now is never mistaken for what it held.
-    async fn get_unchecked(&self, source: &Source, unpack: bool) -> io::Result<(Digest, Arc<Cached>)> {
-        let (digest, fresh) = match source.digest() {
+    async fn get_unchecked(&self, remote: &RemoteFile, unpack: bool) -> io::Result<(Digest, Arc<Cached>)> {
+        let (digest, fresh) = match remote.digest() {
             Some(digest) => (digest, None),
-            None => self.downloader.fetch(source).await.map(|download| (download.digest, Some(download)))?,
+            None => self.downloader.fetch(remote).await.map(|download| (download.digest, Some(download)))?,
         };
         let slot = self.slot((digest, unpack));
         let fill = || async move {
             let download = match fresh {
                 Some(download) => download,
-                None => self.downloader.fetch(source).await?,
+                None => self.downloader.fetch(remote).await?,
             };
             self.keep(download, unpack).await.map(Arc::new)
         };
@@ -155,7 +155,7 @@ impl Cache {
             tries += 1;
             let mut all = Vec::new();
             for artifact in &artifacts {
-                all.push((self.get(&artifact.source, artifact.unpack).await?.1, artifact.clone()));
+                all.push((self.get(&artifact.remote, artifact.unpack).await?.1, artifact.clone()));
             }
             let (work_dir, has_cleaner) = (self.work_dir.clone(), self.has_cleaner.clone());
             match off_loop(move || PrivateFolder::fill(&work_dir, &all, has_cleaner)).await {

@@ -40,10 +40,10 @@ impl PrivateFolder {
         let oldest = artifacts.iter().filter_map(|(cached, _)| cached.oldest()).min();
         bait.as_file().set_modified(oldest.map_or(now, time))?;
         let tree = work_dir.make(|| Tree::new_in(&work_dir.tasks))?;
-        for (cached, Artifact { source, path, unpack }) in artifacts {
+        for (cached, Artifact { remote, path, unpack }) in artifacts {
             let copied = cached.copy(&tree, path.as_ref(), *unpack, time);
             copied.map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot put {source} in place: {error}"))
+                io::Error::new(error.kind(), format!("cannot put {remote} in place: {error}"))
             })?;
         }
         Ok(PrivateFolder { tree, bait: bait.into_temp_path(), has_cleaner })

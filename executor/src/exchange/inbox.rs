@@ -18,10 +18,10 @@ use crate::counted_plan::CountedPlan;
 const DEPTH: usize = 8;
 
 /// An edge of the reader, and a task of that edge's writing stage.
-pub type Source = (u32, u32);
+pub type EdgeWriter = (u32, u32);
 
 enum Parcel {
-    Data { source: Source, data: Bytes, partial: bool },
+    Data { from: EdgeWriter, data: Bytes, partial: bool },
     End,
 }
 
@@ -35,12 +35,12 @@ pub struct Readers {
 /// One writer's way to those of its readers that are here.
 pub struct Recipients {
     readers: Readers,
-    source: Source,
+    from: EdgeWriter,
 }
 
 impl Recipients {
     fn inboxes(&self) -> impl Iterator<Item = &mpsc::Sender<Parcel>> {
-        let (forward, (_, writer)) = (self.readers.forward, self.source);
+        let (forward, (_, writer)) = (self.readers.forward, self.from);
         self.readers
             .inboxes
             .range(if forward { writer..=writer } else { 0..=u32::MAX })
@@ -51,7 +51,7 @@ impl Recipients {
     pub async fn deliver(&self, delivery: Delivery) {
         for piece in delivery.pieces {
             let parcel =
-                || Parcel::Data { source: self.source, data: piece.data.clone(), partial: piece.partial };
+                || Parcel::Data { from: self.from, data: piece.data.clone(), partial: piece.partial };
             if let Some(reader) = piece.reader {
                 if let Some(inbox) = self.readers.inboxes.get(&reader) {
                     _ = inbox.send(parcel()).await;
@@ -144,7 +144,7 @@ impl Exchange {
         ));
         Recipients {
             readers: readers.map(|readers| readers.clone()).unwrap_or_default(),
-            source: (channel.edge, channel.writer),
+            from: (channel.edge, channel.writer),
         }
     }
 }
@@ -159,7 +159,7 @@ pub struct Inbox {
     /// How many have not sent their end.
     writers: usize,
     /// The writer that is in the middle of a record.
-    owner: Option<Source>,
+    owner: Option<EdgeWriter>,
     spill: Option<Spill>,
     disk: Arc<Disk>,
 }
@@ -167,12 +167,12 @@ pub struct Inbox {
 struct Spill {
     file: ScratchFile,
     /// No queue is empty. The flag says that a piece stops in the middle of a record.
-    queues: BTreeMap<Source, VecDeque<(Kept, bool)>>,
+    queues: BTreeMap<EdgeWriter, VecDeque<(Kept, bool)>>,
 }
 
 impl Inbox {
     /// `None` only once every writer has succeeded. After a writer's failure this never returns.
-    pub async fn next(&mut self) -> Result<Option<(Source, Bytes)>, Outcome> {
+    pub async fn next(&mut self) -> Result<Option<(EdgeWriter, Bytes)>, Outcome> {
         loop {
             if let Some(data) = self.next_spilled().await.map_err(disk_failure)? {
                 return Ok(Some(data));
@@ -183,35 +183,35 @@ impl Inbox {
             match self.parcels.recv().await {
                 None => std::future::pending().await,
                 Some(Parcel::End) => self.writers -= 1,
-                Some(Parcel::Data { source, data, partial })
-                    if self.owner.is_none_or(|owner| owner == source) =>
+                Some(Parcel::Data { from, data, partial })
+                    if self.owner.is_none_or(|owner| owner == from) =>
                 {
-                    self.owner = partial.then_some(source);
-                    return Ok(Some((source, data)));
+                    self.owner = partial.then_some(from);
+                    return Ok(Some((from, data)));
                 }
-                Some(Parcel::Data { source, data, partial }) => {
+                Some(Parcel::Data { from, data, partial }) => {
                     let fresh =
                         || Spill { file: ScratchFile::new(self.disk.clone()), queues: BTreeMap::new() };
                     let spill = self.spill.get_or_insert_with(fresh);
                     let kept = spill.file.keep(data).await.map_err(disk_failure)?;
-                    spill.queues.entry(source).or_default().push_back((kept, partial));
+                    spill.queues.entry(from).or_default().push_back((kept, partial));
                 }
             }
         }
     }
 
-    async fn next_spilled(&mut self) -> std::io::Result<Option<(Source, Bytes)>> {
+    async fn next_spilled(&mut self) -> std::io::Result<Option<(EdgeWriter, Bytes)>> {
         let Some(spill) = &mut self.spill else { return Ok(None) };
-        let Some(source) = self.owner.or(spill.queues.keys().next().copied()) else { return Ok(None) };
-        let Some((kept, partial)) = spill.queues.get_mut(&source).and_then(VecDeque::pop_front) else {
+        let Some(from) = self.owner.or(spill.queues.keys().next().copied()) else { return Ok(None) };
+        let Some((kept, partial)) = spill.queues.get_mut(&from).and_then(VecDeque::pop_front) else {
             return Ok(None);
         };
         let data = spill.file.read(kept).await?;
-        if spill.queues[&source].is_empty() {
-            spill.queues.remove(&source);
+        if spill.queues[&from].is_empty() {
+            spill.queues.remove(&from);
         }
         self.spill.take_if(|spill| spill.queues.is_empty());
-        self.owner = partial.then_some(source);
-        Ok(Some((source, data)))
+        self.owner = partial.then_some(from);
+        Ok(Some((from, data)))
     }
 }

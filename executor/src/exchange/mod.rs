@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 
 pub use fetch::Fetch;
 pub use files::{Kept, ScratchFile, disk_failure};
-pub use inbox::{Inbox, InboxRegistration, Source};
+pub use inbox::{EdgeWriter, Inbox, InboxRegistration};
 pub use meeting::{Meeting, Pooled};
 pub use outlets::Outlets;
 pub use service::Identity;

@@ -80,7 +80,7 @@ pub fn as_path(bytes: &[u8]) -> &Path {
 pub fn name_of(origin: &Origin) -> String {
     match origin {
         Origin::Path { path, .. } | Origin::Artifact(path) => as_path(path).display().to_string(),
-        Origin::Fetched(source) => source.to_string(),
+        Origin::Fetched(remote) => remote.to_string(),
         Origin::Object(uri, _) => uri.clone(),
     }
 }

@@ -22,7 +22,7 @@ pub fn survey(mut found: Vec<Found>, format: Format, tasks: u32) -> Result<Input
     let mut seen = FxHashSet::default();
     // Two URIs with the same bytes share one path in the cache.
     let uri =
-        |origin: &Origin| if let Origin::Fetched(source) = origin { Some(source.clone()) } else { None };
+        |origin: &Origin| if let Origin::Fetched(remote) = origin { Some(remote.clone()) } else { None };
     found.retain(|found| seen.insert((found.path.clone(), uri(&found.origin))));
     if found.len() > limits::INPUT_FILES {
         return Err(format!("`input` may match at most {} files", limits::INPUT_FILES));

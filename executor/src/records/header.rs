@@ -115,8 +115,8 @@ pub struct Headers {
 
 impl Headers {
     /// Returns what the reader is to get of `data`.
-    pub fn pass(&mut self, source: (u32, u32), data: Bytes, separator: u8) -> Result<Bytes, String> {
-        let state = self.partial.entry(source).or_insert_with(|| Some(BytesMut::new()));
+    pub fn pass(&mut self, from: (u32, u32), data: Bytes, separator: u8) -> Result<Bytes, String> {
+        let state = self.partial.entry(from).or_insert_with(|| Some(BytesMut::new()));
         let Some(partial) = state else { return Ok(data) };
         partial.extend_from_slice(&data);
         let Ok(len) = (&partial[..]).try_get_u32_le().map(|len| len as usize) else {

@@ -13,13 +13,13 @@ use tokio::net::unix::pipe::Sender;
 use super::named::NamedInputs;
 use super::spool::{self, Hunger};
 use super::{Task, failed};
-use crate::exchange::{Fetch, Inbox, ScratchFile, Source, disk_failure};
+use crate::exchange::{EdgeWriter, Fetch, Inbox, ScratchFile, disk_failure};
 use crate::input::{self, Cut};
 use crate::off_loop;
 use crate::records::{Headers, announce};
 
-/// Stands for the files of `input`, among the sources of CSV headers.
-const FILES: Source = (u32::MAX, 0);
+/// Stands for the files of `input`, among the writers of CSV headers.
+const FILES: EdgeWriter = (u32::MAX, 0);
 
 /// Why feeding stopped short.
 pub(super) enum Short {
@@ -47,13 +47,13 @@ pub(super) struct Port<'a> {
 }
 
 impl Port<'_> {
-    pub async fn write(&mut self, source: Source, mut data: Bytes) -> Result<(), Short> {
+    pub async fn write(&mut self, from: EdgeWriter, mut data: Bytes) -> Result<(), Short> {
         let stage = self.task.stage();
-        let format = stage.from.get(source.0 as usize).map_or(stage.format(), Edge::format);
+        let format = stage.from.get(from.0 as usize).map_or(stage.format(), Edge::format);
         if format.records == Records::Csv {
             data = self
                 .headers
-                .pass(source, data, format.separator)
+                .pass(from, data, format.separator)
                 .map_err(|cause| failed(format!("in its input, {cause}")))?;
         }
         match &mut self.sink {
@@ -95,8 +95,8 @@ impl Task {
                 (Some(inbox), None) => inbox,
             };
             self.feed_stored(&mut port, is_stdin).await?;
-            while let Some((source, data)) = inbox.next().await? {
-                port.write(source, data).await?;
+            while let Some((from, data)) = inbox.next().await? {
+                port.write(from, data).await?;
             }
             Ok(())
         };
@@ -162,9 +162,9 @@ impl Task {
             Origin::Path { path, .. } => (PathBuf::from(input::as_path(path)), None),
             Origin::Artifact(path) => (PathBuf::from(self.workdir()).join(input::as_path(path)), None),
             Origin::Object(..) => (PathBuf::new(), None),
-            Origin::Fetched(source) => {
+            Origin::Fetched(remote) => {
                 let (_, cached) =
-                    self.worker.cache.get(source, false).await.map_err(|cause| self.lacks(cause))?;
+                    self.worker.cache.get(remote, false).await.map_err(|cause| self.lacks(cause))?;
                 (cached.file(), Some(cached))
             }
         };

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use gangway_common::plan::{Plan, Run, Source};
+use gangway_common::plan::{Plan, RemoteFile, Run};
 use gangway_common::{Digest, GPU, StageId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -23,7 +23,7 @@ pub struct Program {
     /// For each stage with `output`, what marks the folder as this job's.
     pub claims: Vec<OnceLock<Arc<str>>>,
     /// What each URI has been found to hold.
-    pins: Mutex<FxHashMap<Source, Arc<OnceCell<Digest>>>>,
+    pins: Mutex<FxHashMap<RemoteFile, Arc<OnceCell<Digest>>>>,
 }
 
 impl Program {
@@ -40,8 +40,8 @@ impl Program {
         self.claims[stage.index()].get().cloned().unwrap_or_default()
     }
 
-    pub fn pin_of(&self, source: &Source) -> Arc<OnceCell<Digest>> {
-        self.pins.lock().entry(source.clone()).or_default().clone()
+    pub fn pin_of(&self, remote: &RemoteFile) -> Arc<OnceCell<Digest>> {
+        self.pins.lock().entry(remote.clone()).or_default().clone()
     }
 
     fn script(&self, stage: StageId, work_dir: &WorkDir) -> &ScriptFile {

@@ -56,7 +56,7 @@ pub(super) async fn pass_on(
     let (queue, mut queued) = mpsc::unbounded_channel();
     let take_in = async move {
         let mut spilling: Option<Arc<Mutex<ScratchFile>>> = None;
-        while let Some((source, data)) = {
+        while let Some((from, data)) = {
             let _hungry = hunger.begin();
             inbox.next().await?
         } {
@@ -77,18 +77,18 @@ pub(super) async fn pass_on(
                     Waiting::OnDisk(file, kept)
                 }
             };
-            _ = queue.send((source, waiting));
+            _ = queue.send((from, waiting));
         }
         Ok(())
     };
     let give_out = async {
         task.feed_stored(port, is_stdin).await?;
-        while let Some((source, waiting)) = queued.recv().await {
+        while let Some((from, waiting)) = queued.recv().await {
             match waiting {
-                Waiting::InMemory(data, _room) => port.write(source, data).await?,
+                Waiting::InMemory(data, _room) => port.write(from, data).await?,
                 Waiting::OnDisk(file, kept) => {
                     let data = file.lock().await.read(kept).await.map_err(disk_failure)?;
-                    port.write(source, data).await?;
+                    port.write(from, data).await?;
                 }
             }
         }

@@ -70,7 +70,7 @@ fn compile(request: &v1::SubmitJobRequest, uploads: Uploads) -> Result<Plan, Sta
         Overrides { name: request.name.clone(), mode, priority: request.priority, fallback_after };
     let file = JobFile {
         text: &request.definition,
-        source: &request.source,
+        file_name: &request.source,
         workdir: &request.workdir,
         overrides,
         uploads,
