@@ -9,6 +9,7 @@ mod lines;
 mod print;
 mod private;
 mod stage_flags;
+mod task_args;
 mod tunnel;
 mod unread_stdin;
 mod workload_args;

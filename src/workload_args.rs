@@ -51,7 +51,7 @@ impl WorkloadArgs {
                 targets.all(|target| Some(target) != source),
                 "that would overwrite the workload; name another file"
             );
-            Workload::read(&self.workload, self.vcores)?
+            gangway_simulator::workload::read(&self.workload, self.vcores)?
         } else {
             ensure!(self.vcores.is_none(), "--vcores is for SWF logs, not scenarios");
             let (name, pausable) = (self.workload.to_string_lossy(), self.pausable.unwrap_or(0.5));

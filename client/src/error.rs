@@ -3,6 +3,8 @@
 use gangway_proto::v1;
 use tonic::Status;
 
+pub type Result<T> = std::result::Result<T, Error>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]

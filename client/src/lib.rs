@@ -11,36 +11,29 @@
 //! # Ok(()) }
 //! ```
 
+mod caller;
 mod error;
 mod folder;
-mod retry;
 mod upload;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::io::Read;
+use std::path::PathBuf;
 
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use gangway_proto::transport::{self, Connection, MESSAGE_BYTES, SCHEDULER_NAME};
-use gangway_proto::v1::scheduler_client::SchedulerClient;
 
-pub use error::Error;
+use crate::caller::{Caller, Rpc};
+
+pub use caller::Stream;
+pub use error::{Error, Result};
 pub use folder::is_emptied;
 pub use gangway_proto::access::Access;
 pub use gangway_proto::v1;
-
-pub type Result<T> = std::result::Result<T, Error>;
-pub type Stream<T> = BoxStream<'static, Result<T>>;
-
-type Rpc = SchedulerClient<Connection>;
 
 /// A scheduler that has never answered is an error at once. Once it has, calls and streams ride
 /// through its restarts, with nothing lost or doubled.
 #[derive(Clone)]
 pub struct Client {
-    rpc: Rpc,
-    access: Arc<Access>,
-    has_answered: Arc<AtomicBool>,
+    caller: Caller,
 }
 
 fn job_ref(id: &str) -> v1::JobRef {
@@ -50,10 +43,7 @@ fn job_ref(id: &str) -> v1::JobRef {
 impl Client {
     /// It dials on the first call. It must be made inside a tokio runtime.
     pub fn new(access: &Access) -> Result<Client> {
-        let connection =
-            transport::connect(access, &access.address, SCHEDULER_NAME).map_err(Error::BadAccess)?;
-        let rpc = SchedulerClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
-        Ok(Client { rpc, access: access.clone().into(), has_answered: Arc::default() })
+        Ok(Client { caller: Caller::new(access)? })
     }
 
     /// A request with no `key` gets a random one, so that sending it again cannot make two jobs.
@@ -61,16 +51,31 @@ impl Client {
         if request.key.is_empty() {
             request.key = gangway_proto::access::random_token()[..32].to_owned();
         }
-        self.call(request, |mut rpc, request| async move { rpc.submit_job(request).await }).await
+        self.caller.call(request, |mut rpc, request| async move { rpc.submit_job(request).await }).await
+    }
+
+    /// Uploads a file, or a folder without its hidden files and without what `.gitignore` names.
+    /// `name` is the path as the job's definition has it, relative to `base`.
+    pub async fn upload_path(&self, name: &str, base: PathBuf) -> Result<v1::Upload> {
+        upload::path(&self.caller, name, base).await
+    }
+
+    /// Uploads all that `reader` gives.
+    pub async fn upload_stream(&self, name: &str, reader: impl Read + Send + 'static) -> Result<v1::Upload> {
+        upload::stream(&self.caller, name, reader).await
     }
 
     pub async fn job(&self, id: &str) -> Result<v1::Job> {
-        self.call(job_ref(id), |mut rpc, request| async move { rpc.get_job(request).await }).await
+        self.caller.call(job_ref(id), |mut rpc, request| async move { rpc.get_job(request).await }).await
     }
 
     /// The job now and as it changes, up to its end.
     pub fn watch(&self, id: &str) -> Stream<v1::Job> {
-        self.follow(job_ref(id), |mut rpc, request| async move { rpc.watch_job(request).await }, |_, _| {})
+        self.caller.follow(
+            job_ref(id),
+            |mut rpc, request| async move { rpc.watch_job(request).await },
+            |_, _| {},
+        )
     }
 
     /// Returns the job once it has finished, however it did.
@@ -86,7 +91,7 @@ impl Client {
             let pages = rpc.list_jobs(request).await?.into_inner();
             pages.map_ok(|page| page.jobs).try_concat().await.map(tonic::Response::new)
         };
-        self.call(v1::ListJobsRequest { active }, list).await
+        self.caller.call(v1::ListJobsRequest { active }, list).await
     }
 
     pub async fn tasks(&self, filter: v1::TaskFilter) -> Result<Vec<v1::Task>> {
@@ -94,25 +99,26 @@ impl Client {
             let pages = rpc.list_tasks(request).await?.into_inner();
             pages.map_ok(|page| page.tasks).try_concat().await.map(tonic::Response::new)
         };
-        self.call(filter, list).await
+        self.caller.call(filter, list).await
     }
 
     pub async fn why(&self, id: &str) -> Result<v1::Explanation> {
-        self.call(job_ref(id), |mut rpc, request| async move { rpc.explain_job(request).await }).await
+        self.caller.call(job_ref(id), |mut rpc, request| async move { rpc.explain_job(request).await }).await
     }
 
     /// Returns at once. The job is cancelled when its last process has gone.
     pub async fn cancel(&self, id: &str) -> Result<v1::Job> {
-        self.call(job_ref(id), |mut rpc, request| async move { rpc.cancel_job(request).await }).await
+        self.caller.call(job_ref(id), |mut rpc, request| async move { rpc.cancel_job(request).await }).await
     }
 
     pub async fn retry(&self, request: v1::RetryJobRequest) -> Result<v1::Job> {
-        self.call(request, |mut rpc, request| async move { rpc.retry_job(request).await }).await
+        self.caller.call(request, |mut rpc, request| async move { rpc.retry_job(request).await }).await
     }
 
     /// Deletes a finished job, and frees the space of its output, logs and uploads.
     pub async fn delete(&self, id: &str) -> Result<()> {
-        self.call(job_ref(id), |mut rpc, request| async move { rpc.delete_job(request).await })
+        self.caller
+            .call(job_ref(id), |mut rpc, request| async move { rpc.delete_job(request).await })
             .await
             .map(drop)
     }
@@ -124,7 +130,8 @@ impl Client {
     pub fn output(&self, id: &str, live: bool) -> Stream<Vec<v1::Chunk>> {
         let request = v1::ReadOutputRequest { job: id.to_owned(), live, ..Default::default() };
         let read = |mut rpc: Rpc, request| async move { rpc.read_output(request).await };
-        let lists = self.follow(request, read, |request, list| request.cursor.clone_from(&list.cursor));
+        let lists =
+            self.caller.follow(request, read, |request, list| request.cursor.clone_from(&list.cursor));
         let step = |mut lists: Stream<v1::ChunkList>| async move {
             let short = || Error::Refused(tonic::Status::internal("the job's output stopped short"));
             let list = lists.try_next().await?.ok_or_else(short)?;
@@ -140,27 +147,28 @@ impl Client {
     pub fn logs(&self, filter: v1::TaskFilter, follow: bool) -> Stream<Vec<v1::Chunk>> {
         let request = v1::ReadLogsRequest { filter: Some(filter), follow, ..Default::default() };
         let read = |mut rpc: Rpc, request| async move { rpc.read_logs(request).await };
-        self.follow(request, read, |request, list| request.cursor.clone_from(&list.cursor))
+        self.caller
+            .follow(request, read, |request, list| request.cursor.clone_from(&list.cursor))
             .map_ok(|list| list.chunks)
             .boxed()
     }
 
     pub async fn executors(&self) -> Result<v1::ExecutorList> {
         let list = |mut rpc: Rpc, request| async move { rpc.list_executors(request).await };
-        self.call(v1::ListExecutorsRequest {}, list).await
+        self.caller.call(v1::ListExecutorsRequest {}, list).await
     }
 
     pub async fn pools(&self) -> Result<Vec<v1::Pool>> {
         let list = |mut rpc: Rpc, request| async move { rpc.list_pools(request).await };
-        Ok(self.call(v1::ListPoolsRequest {}, list).await?.pools)
+        Ok(self.caller.call(v1::ListPoolsRequest {}, list).await?.pools)
     }
 
     pub async fn taint(&self, request: v1::TaintExecutorRequest) -> Result<v1::Executor> {
-        self.call(request, |mut rpc, request| async move { rpc.taint_executor(request).await }).await
+        self.caller.call(request, |mut rpc, request| async move { rpc.taint_executor(request).await }).await
     }
 
     pub async fn drain(&self, name: &str, undo: bool) -> Result<v1::Executor> {
         let request = v1::DrainExecutorRequest { name: name.to_owned(), undo };
-        self.call(request, |mut rpc, request| async move { rpc.drain_executor(request).await }).await
+        self.caller.call(request, |mut rpc, request| async move { rpc.drain_executor(request).await }).await
     }
 }

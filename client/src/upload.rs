@@ -7,55 +7,48 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gangway_common::{Digest, Hashing};
-use gangway_proto::transport;
+use gangway_proto::{transport, v1};
 
-use crate::{Client, Error, Result, Rpc, v1};
+use crate::caller::{Caller, Rpc};
+use crate::error::{Error, Result};
 
 const PART_BYTES: usize = 1 << 20;
 
-impl Client {
-    /// Uploads a file, or a folder without its hidden files and without what `.gitignore` names.
-    /// `name` is the path as the job's definition has it, relative to `base`.
-    pub async fn upload_path(&self, name: &str, base: PathBuf) -> Result<v1::Upload> {
-        let path = base.join(name);
-        let folder = path.is_dir();
-        let prepare =
-            move || if folder { spool(|to| pack(&path, &base, to)) } else { hash(File::open(path)?) };
-        Ok(v1::Upload { folder, ..self.upload(name, prepare).await? })
-    }
+pub async fn path(caller: &Caller, name: &str, base: PathBuf) -> Result<v1::Upload> {
+    let path = base.join(name);
+    let folder = path.is_dir();
+    let prepare = move || if folder { spool(|to| pack(&path, &base, to)) } else { hash(File::open(path)?) };
+    Ok(v1::Upload { folder, ..send(caller, name, prepare).await? })
+}
 
-    /// Uploads all that `reader` gives.
-    pub async fn upload_stream(
-        &self,
-        name: &str,
-        mut reader: impl Read + Send + 'static,
-    ) -> Result<v1::Upload> {
-        self.upload(name, move || spool(|to| io::copy(&mut reader, to).map(drop))).await
-    }
+pub async fn stream(
+    caller: &Caller,
+    name: &str,
+    mut reader: impl Read + Send + 'static,
+) -> Result<v1::Upload> {
+    send(caller, name, move || spool(|to| io::copy(&mut reader, to).map(drop))).await
+}
 
-    async fn upload(
-        &self,
-        name: &str,
-        prepare: impl FnOnce() -> io::Result<(File, Digest)> + Send + 'static,
-    ) -> Result<v1::Upload> {
-        let prepared = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::other).flatten();
-        let (file, digest) = prepared
-            .map_err(|cause| Error::Unreadable { name: name.to_owned(), cause: cause.to_string() })?;
-        let wanted = v1::UploadRef { sha256: digest.to_string() };
-        if !self
-            .call(wanted.clone(), |mut rpc, request| async move { rpc.find_upload(request).await })
-            .await?
-            .found
-        {
-            let connection = transport::connect_for_uploads(&self.access).map_err(Error::BadAccess)?;
-            let put = |_, file| {
-                let mut rpc = Rpc::new(connection.clone());
-                async move { rpc.put_upload(parts(file, digest)).await }
-            };
-            self.call(Arc::new(file), put).await?;
-        }
-        Ok(v1::Upload { path: name.to_owned(), sha256: wanted.sha256, folder: false })
+/// Sends what `prepare` gives, unless the scheduler has it already.
+async fn send(
+    caller: &Caller,
+    name: &str,
+    prepare: impl FnOnce() -> io::Result<(File, Digest)> + Send + 'static,
+) -> Result<v1::Upload> {
+    let prepared = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::other).flatten();
+    let (file, digest) =
+        prepared.map_err(|cause| Error::Unreadable { name: name.to_owned(), cause: cause.to_string() })?;
+    let wanted = v1::UploadRef { sha256: digest.to_string() };
+    let find = |mut rpc: Rpc, request| async move { rpc.find_upload(request).await };
+    if !caller.call(wanted.clone(), find).await?.found {
+        let connection = transport::connect_for_uploads(caller.access()).map_err(Error::BadAccess)?;
+        let put = |_, file| {
+            let mut rpc = Rpc::new(connection.clone());
+            async move { rpc.put_upload(parts(file, digest)).await }
+        };
+        caller.call(Arc::new(file), put).await?;
     }
+    Ok(v1::Upload { path: name.to_owned(), sha256: wanted.sha256, folder: false })
 }
 
 /// A read that fails ends it early, and the scheduler then finds the digest wrong.

@@ -9,7 +9,8 @@ use gangway_common::questions::ObjectVersion;
 use object_store::GetOptions;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Place, TRANSFERS, wait};
+use crate::place::Place;
+use crate::transfers::{TRANSFERS, wait};
 
 /// Ranges start small, since many readers want only a header or the end of a line.
 const FIRST_RANGE: u64 = 64 << 10;
@@ -24,6 +25,11 @@ pub struct Pinned {
 }
 
 impl Pinned {
+    /// The object as it is now.
+    pub async fn latest(place: Place) -> io::Result<Pinned> {
+        Ok(Pinned { version: place.version().await?, place })
+    }
+
     /// It blocks.
     pub fn read_from(&self, offset: u64) -> impl Read + Send + use<> {
         Reader {

@@ -11,7 +11,8 @@ use object_store::multipart::PartId;
 use object_store::{Attribute, Attributes, GetOptions, MultipartId, PutPayload, PutPayloadMut};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::{Listed, Place, TRANSFERS, unless_absent};
+use crate::place::{AT_ONCE, Listed, Place, unless_absent};
+use crate::transfers::TRANSFERS;
 
 /// Starts the name of anything in a folder that a writer has not finished.
 pub const UNFINISHED: &str = ".gangway-unfinished-";
@@ -71,7 +72,7 @@ impl Upload {
         let mut markers = self.folder.list(&start, false);
         while let Some(Listed { place, .. }) = markers.try_next().await? {
             if (start.as_str()..self.marker_start.as_str()).contains(&place.name()) {
-                unless_absent(Upload::abandon(&place).await)?;
+                unless_absent(abandon(&place).await)?;
             }
         }
         Ok(())
@@ -118,14 +119,14 @@ impl Upload {
         let marker =
             self.folder.join(&format!("{}{}", self.marker_start, gangway_proto::access::random_id()));
         // Azure takes metadata only at the end, where it can be asked twice anyway.
-        let made_by = (!self.target.bucket.is_azure()).then(|| (MADE_BY, marker.name().to_owned()));
+        let made_by = (!self.target.is_azure()).then(|| (MADE_BY, marker.name().to_owned()));
         let attributes = &Attributes::from_iter(made_by);
         let create = self.target.call(|store, key| async move {
             store.create_multipart_opts(&key, attributes.clone().into()).await
         });
         let id = create.await?;
         self.multipart = Some((id.clone(), marker.clone()));
-        marker.write(serde_json::to_vec(&(&self.target.key, &id))?.into()).await.map(|()| id)
+        marker.write(serde_json::to_vec(&(self.target.key(), &id))?.into()).await.map(|()| id)
     }
 
     async fn settle(&mut self, leave: usize) -> io::Result<()> {
@@ -165,15 +166,25 @@ impl Upload {
         _ = marker.remove().await;
         Ok(())
     }
+}
 
-    /// Takes back the upload that an [`UNFINISHED`] object records.
-    pub(crate) async fn abandon(marker: &Place) -> io::Result<()> {
-        let record: Bytes = marker.read().await?;
-        if let Ok((key, id)) = serde_json::from_slice::<(String, MultipartId)>(&record) {
-            abort(&marker.at(key), &id).await?;
-        }
-        marker.remove().await
+/// Removes an object, and if it records an unfinished upload, that too.
+pub async fn discard(place: &Place) -> io::Result<()> {
+    if place.name().starts_with(UNFINISHED) { abandon(place).await } else { place.remove().await }
+}
+
+pub async fn discard_all_below(folder: &Place) -> io::Result<()> {
+    let discard_one = async |listed: Listed| discard(&listed.place).await;
+    folder.list("", true).try_for_each_concurrent(AT_ONCE, discard_one).await
+}
+
+/// Takes back the upload that an [`UNFINISHED`] object records.
+async fn abandon(marker: &Place) -> io::Result<()> {
+    let record: Bytes = marker.read().await?;
+    if let Ok((key, id)) = serde_json::from_slice::<(String, MultipartId)>(&record) {
+        abort(&marker.at(key), &id).await?;
     }
+    marker.remove().await
 }
 
 fn empty_buffer() -> PutPayloadMut {

@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::access::Access;
-use crate::transport::{CONNECT_TIMEOUT, SCHEDULER_NAME, ciphers};
+use crate::tls::{CONNECT_TIMEOUT, SCHEDULER_NAME, ciphers};
 
 /// Longer than a failover takes.
 const SEARCH: Duration = Duration::from_secs(10);

@@ -6,6 +6,7 @@ pub mod frames;
 mod json;
 pub mod session;
 pub mod time;
+mod tls;
 pub mod transport;
 
 /// The public API.

@@ -10,7 +10,6 @@ use futures::{Stream, StreamExt, TryFutureExt};
 use gangway_common::ExecutorId;
 use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use subtle::ConstantTimeEq;
@@ -26,13 +25,12 @@ use tonic::{Request, Status};
 
 use crate::access::Access;
 use crate::dial::Dialler;
+use crate::tls::CONNECT_TIMEOUT;
+pub use crate::tls::{SCHEDULER_NAME, ciphers, install_ciphers};
 
-/// The name in the scheduler's certificate, whatever address it is reached at.
-pub const SCHEDULER_NAME: &str = "scheduler.gangway.internal";
 /// The largest message that either end accepts from a peer that has shown its token.
 pub const MESSAGE_BYTES: usize = 256 << 20;
 
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// Together they notice a frozen leader by the time that its lease runs out.
 const LEADER_KEEPALIVE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(1500));
@@ -83,16 +81,6 @@ fn open(access: &Access, name: &str, (ping, pong): (Duration, Duration)) -> Resu
         .map_err(|_| "the access file's `token` has characters that no token has")?;
     value.set_sensitive(true);
     Ok(InterceptedService::new(channel, Bearer(value)))
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum ciphers, but builds with no system package")]
-pub fn ciphers() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-/// To be called before a library sets up TLS to another system.
-pub fn install_ciphers() {
-    _ = ciphers().install_default();
 }
 
 /// To be served on [`incoming`], which adds TLS.

@@ -26,7 +26,7 @@ async fn sweep(parking: &Place, handle: &Handle) -> anyhow::Result<()> {
         let has_ended =
             move |core: &mut Core| Ok(core.cluster.job(id).is_none_or(|job| job.finished_at.is_some()));
         if handle.ask(has_ended).await.unwrap_or(false) {
-            folder.place.remove_all_below().await?;
+            gangway_objects::discard_all_below(&folder.place).await?;
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use gangway_simulator::{Metrics, Policy, Settings, Workload, simulate};
 fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Workload, String> {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join(name), content).unwrap();
-    Workload::read(&dir.path().join(name), None).map_err(|error| format!("{error:#}"))
+    gangway_simulator::workload::read(&dir.path().join(name), None).map_err(|error| format!("{error:#}"))
 }
 
 /// Job, submit, run, allocated processors, requested processors and requested time.
@@ -63,7 +63,7 @@ fn easy_backfills_in_order_of_age_and_fair_shortest_first() {
 fn json_lines_survive_a_round_trip_gzip_and_windows() {
     let (mut workload, mut text) = (scenario("wide", 1, 0.5).unwrap(), Vec::new());
     workload.jobs.truncate(50);
-    workload.write_jsonl(&mut text).unwrap();
+    gangway_simulator::workload::write_jsonl(&workload, &mut text).unwrap();
     let windows = format!("\u{feff}{}", String::from_utf8(text).unwrap().replace('\n', "\r\n\r\n"));
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(windows.as_bytes()).unwrap();

@@ -45,7 +45,7 @@ impl Args {
                 count(workload.skipped as u64, "region")
             ));
         }
-        workload.write_jsonl(BufWriter::new(std::io::stdout()))?;
+        gangway_simulator::workload::write_jsonl(&workload, BufWriter::new(std::io::stdout()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

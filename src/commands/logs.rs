@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use gangway_client::Client;
 use indicatif::ProgressBar;
 
-use super::TaskArgs;
 use crate::lines::{self, Style};
+use crate::task_args::TaskArgs;
 
 /// Print what a job's tasks wrote to stderr
 ///

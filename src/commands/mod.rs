@@ -26,7 +26,6 @@ mod why;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use gangway_client::v1;
 
 use crate::discovery::ClusterArgs;
 use crate::job_args::COMMAND_HINT;
@@ -114,10 +113,7 @@ impl Gangway {
                 Command::Up(args) => args.run().await,
                 Command::Dashboard(args) => args.run(&cluster).await,
                 Command::Validate(args) => args.run(),
-                Command::Schema => {
-                    Ok(print::result(gangway_common::job_file::SCHEMA.trim_end())
-                        .map(|()| ExitCode::SUCCESS)?)
-                }
+                Command::Schema => schema(),
                 Command::Completions { shell } => completions(shell),
                 Command::Migrate(args) => args.run().await,
                 Command::Simulate(args) => args.run(),
@@ -128,40 +124,14 @@ impl Gangway {
     }
 }
 
+fn schema() -> anyhow::Result<ExitCode> {
+    print::result(gangway_common::job_file::SCHEMA.trim_end())?;
+    Ok(ExitCode::SUCCESS)
+}
+
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut <Gangway as clap::CommandFactory>::command(), "gangway", &mut script);
     print::result(String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// A job, and which of its tasks.
-#[derive(clap::Args)]
-struct TaskArgs {
-    /// The job's id
-    job: String,
-    /// Only this stage
-    #[arg(long, value_name = "NAME")]
-    stage: Option<String>,
-    /// Only this task, counted from 0
-    #[arg(long, value_name = "N")]
-    task: Option<u32>,
-    /// Only the tasks of this item of `each`
-    #[arg(long, value_name = "ITEM", allow_hyphen_values = true)]
-    item: Option<String>,
-    /// Only tasks that have failed
-    #[arg(long)]
-    failed: bool,
-}
-
-impl TaskArgs {
-    fn filter(&self) -> v1::TaskFilter {
-        v1::TaskFilter {
-            job: self.job.clone(),
-            stage: self.stage.clone(),
-            task: self.task,
-            failed: self.failed,
-            item: self.item.clone(),
-        }
-    }
 }

@@ -6,8 +6,8 @@ use gangway_client::{Client, v1};
 use gangway_common::units::{brief, count};
 use serde::Serialize;
 
-use super::TaskArgs;
 use crate::print;
+use crate::task_args::TaskArgs;
 
 /// Show a job and its stages, or with a filter its tasks
 #[derive(clap::Args)]

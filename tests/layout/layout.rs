@@ -23,14 +23,6 @@ const NOT_YET_CLEAN: &[&str] = &[
     "lifecycle",
     //
     "scheduler",
-    //
-    "common",
-    "objects",
-    "client",
-    "proto",
-    "simulator",
-    "src",
-    "benches",
 ];
 
 #[test]

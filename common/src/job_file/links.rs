@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::{Fault, unknown};
+use super::names::check_variable;
 use super::shapes::entries;
-use super::stage::{Written, check_variable};
+use super::stage::Written;
 use super::syntax::WrittenEdge;
 use crate::plan::{Edge, Partition, Plan, Reader, Records, Stage};
 use crate::{StageId, limits};

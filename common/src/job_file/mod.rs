@@ -5,7 +5,9 @@ mod extensions;
 mod files;
 mod graph;
 mod links;
+mod names;
 mod placement;
+mod pod_spec;
 mod shapes;
 mod stage;
 mod syntax;
@@ -18,6 +20,7 @@ use bytesize::ByteSize;
 pub use error::JobFileError;
 pub use files::{Upload, Uploads, check_items};
 pub use graph::{check_job_size, check_region_size};
+pub use names::check_name;
 pub use syntax::read_yaml;
 
 use self::error::{Fault, line};
@@ -134,7 +137,7 @@ impl JobFile<'_> {
         let rules = placement::of_job(job, defaults)?;
         let (mut stages, mut bytes, mut outputs) = (Vec::new(), 0, BTreeMap::new());
         for written in written {
-            let stage = written.resolve(self, &rules)?;
+            let stage = written.resolve(self.workdir, &self.uploads, &rules)?;
             bytes += written.link_bytes() + stage::text_bytes(&stage);
             if bytes > limits::EXPANDED_BYTES {
                 let most = ByteSize(limits::EXPANDED_BYTES as u64);
@@ -155,12 +158,4 @@ impl JobFile<'_> {
         links::connect(&mut stages, written)?;
         Ok(stages)
     }
-}
-
-/// Checks the name of a job, a stage or an executor. Names are printed on terminals.
-pub fn check_name(name: &str) -> Result<(), String> {
-    if name.trim().is_empty() || name.len() > limits::NAME_BYTES || name.contains(char::is_control) {
-        return Err(format!("a name needs 1 to {} bytes and no control characters", limits::NAME_BYTES));
-    }
-    Ok(())
 }

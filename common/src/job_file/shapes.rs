@@ -8,6 +8,9 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
+/// A field that may be left out, with its position.
+pub type Field<T> = Option<serde_saphyr::Spanned<T>>;
+
 /// Something that a word, a list or a map can stand for.
 pub trait Shaped<'de>: Sized {
     const EXPECTED: &'static str;

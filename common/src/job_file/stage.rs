@@ -8,8 +8,10 @@ use std::sync::Arc;
 use serde_saphyr::Spanned;
 
 use super::error::Fault;
+use super::files::{self, Uploads};
+use super::names::{check_name, check_variable};
 use super::shapes::{Words, entries};
-use super::{JobFile, check_name, files, placement, syntax};
+use super::{placement, syntax};
 use crate::placement::Rules;
 use crate::plan::{Destination, Each, Run, Stage};
 use crate::{Amounts, GPU, limits, resource_name};
@@ -61,7 +63,7 @@ impl<'a> Written<'a> {
         self.get(field) == Some(&true)
     }
 
-    pub fn resolve(&self, file: &JobFile, rules: &Arc<Rules>) -> Result<Stage, Fault> {
+    pub fn resolve(&self, job_workdir: &str, uploads: &Uploads, rules: &Arc<Rules>) -> Result<Stage, Fault> {
         let own = &self.own.value;
         let name = own.name.as_ref().ok_or_else(|| Fault::at(self.own, "this stage needs a `name`"))?;
         check_name(&name.value).map_err(|cause| Fault::at(name, cause))?;
@@ -82,7 +84,7 @@ impl<'a> Written<'a> {
             retries: number("retries", self.get(|stage| &stage.retries), 0..=limits::RETRIES)?.unwrap_or(0),
             resources: self.resources()?,
             rules: placement::of_stage(rules, own)?,
-            input: self.input(file)?,
+            input: self.input(uploads)?,
             records: self.get(|stage| &stage.records).copied().unwrap_or_default(),
             separator: self.get(|stage| &stage.separator).map(|separator| separator.0),
             gang: self.flag(|stage| &stage.gang),
@@ -109,12 +111,12 @@ impl<'a> Written<'a> {
                 format!("`env` cannot set {name} in a gang, since Gangway does"),
             ));
         }
-        self.count(&mut stage, file)?;
-        self.folders(&mut stage, file)?;
+        self.count(&mut stage, uploads)?;
+        self.folders(&mut stage, job_workdir, uploads)?;
         Ok(stage)
     }
 
-    fn count(&self, stage: &mut Stage, file: &JobFile) -> Result<(), Fault> {
+    fn count(&self, stage: &mut Stage, uploads: &Uploads) -> Result<(), Fault> {
         let (own, tasks) = (&self.own.value, 1..=limits::TASKS as u32);
         let layer = if own.tasks.is_some() || own.each.is_some() { own } else { self.defaults };
         stage.tasks = number("tasks", layer.tasks.as_ref(), tasks.clone())?.unwrap_or(1);
@@ -122,8 +124,7 @@ impl<'a> Written<'a> {
             if layer.tasks.is_some() {
                 return Err(Fault::at(each, "give `tasks` or `each`, and not both"));
             }
-            stage.each =
-                Some(files::each(&each.value.0, &file.uploads).map_err(|cause| Fault::at(each, cause))?);
+            stage.each = Some(files::each(&each.value.0, uploads).map_err(|cause| Fault::at(each, cause))?);
         }
         if let Some(Each::List(items)) = &stage.each {
             stage.tasks = items.len() as u32;
@@ -137,18 +138,18 @@ impl<'a> Written<'a> {
         Ok(())
     }
 
-    fn folders(&self, stage: &mut Stage, file: &JobFile) -> Result<(), Fault> {
+    fn folders(&self, stage: &mut Stage, job_workdir: &str, uploads: &Uploads) -> Result<(), Fault> {
         for (position, (line, written)) in entries(self.get(|stage| &stage.artifacts)).into_iter().enumerate()
         {
             let too_many = || format!("a stage may have at most {} artifacts", limits::ARTIFACTS);
             let artifact = if position < limits::ARTIFACTS {
-                files::artifact(written, &file.uploads)
+                files::artifact(written, uploads)
             } else {
                 Err(too_many())
             };
             stage.artifacts.push(artifact.map_err(|cause| Fault { line, cause })?);
         }
-        stage.workdir = file.workdir.to_owned();
+        stage.workdir = job_workdir.to_owned();
         match self.get(|stage| &stage.workdir) {
             Some(own) if !stage.artifacts.is_empty() => {
                 let outside = || {
@@ -157,7 +158,7 @@ impl<'a> Written<'a> {
                 stage.subfolder = files::inner_path(&own.value).ok_or_else(outside)?;
             }
             Some(own) => {
-                stage.workdir = Path::new(file.workdir).join(&own.value).to_string_lossy().into_owned()
+                stage.workdir = Path::new(job_workdir).join(&own.value).to_string_lossy().into_owned()
             }
             None => {}
         }
@@ -220,12 +221,12 @@ impl<'a> Written<'a> {
         })
     }
 
-    fn input(&self, file: &JobFile) -> Result<Vec<String>, Fault> {
+    fn input(&self, uploads: &Uploads) -> Result<Vec<String>, Fault> {
         let Some(input) = self.get(|stage| &stage.input) else { return Ok(Vec::new()) };
         if input.value.items().is_empty() {
             return Err(Fault::at(input, "`input` is empty"));
         }
-        let checked = input.value.items().iter().map(|text| files::input(text, &file.uploads));
+        let checked = input.value.items().iter().map(|text| files::input(text, uploads));
         checked.collect::<Result<_, _>>().map_err(|cause| Fault::at(input, cause))
     }
 
@@ -247,7 +248,6 @@ impl<'a> Written<'a> {
         Ok(merged)
     }
 
-    /// The entries of `from`, each with its line.
     /// Roughly what its `from` and `after` take in memory, once they are resolved.
     pub fn link_bytes(&self) -> usize {
         let key = self.get(|stage| &stage.key).map_or(0, String::len);
@@ -257,6 +257,7 @@ impl<'a> Written<'a> {
         self.edges().into_iter().map(edge).sum::<usize>() + 16 * entries(self.get(|stage| &stage.after)).len()
     }
 
+    /// The entries of `from`, each with its line.
     pub fn edges(&self) -> Vec<(u64, &'a syntax::WrittenEdge)> {
         entries(self.get(|stage| &stage.from))
     }
@@ -275,15 +276,6 @@ fn check_first_line(script: &str) -> Result<(), &'static str> {
         }
         _ => Ok(()),
     }
-}
-
-/// Checks a name that becomes part of a variable's. The message leaves it out, since it could be a secret.
-pub fn check_variable(field: &str, name: &str) -> Result<(), String> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
-    if name.is_empty() || name.len() > limits::NAME_BYTES || !name.bytes().all(allowed) {
-        return Err(format!("`{field}` takes only names, of letters, digits and `_`"));
-    }
-    Ok(())
 }
 
 fn number(

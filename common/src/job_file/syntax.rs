@@ -11,13 +11,11 @@ use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
 
 use super::error::{Fault, unknown};
 use super::extensions::Extended;
-use super::placement::{Affinity, Tolerations};
-use super::shapes::{Entries, Shaped, Words, deserialize_any_shape};
+use super::pod_spec::{Affinity, Tolerations};
+use super::shapes::{Entries, Field, Shaped, Words, deserialize_any_shape};
 use crate::placement::Labels;
 use crate::plan::{Each, Mode, OnFailure, Partition, Records};
 use crate::{limits, units};
-
-pub type Field<T> = Option<Spanned<T>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a job, with a list of `stages`")]

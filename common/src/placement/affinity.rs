@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Labels;
+use super::labels::{Labels, check_key};
 
 /// All its requirements must hold. An empty one matches nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Requirement {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        super::check_key(&self.key)?;
+        check_key(&self.key)?;
         let needs = match (self.operator, &self.values[..]) {
             (Operator::In | Operator::NotIn, []) => "at least one value",
             (Operator::Exists | Operator::DoesNotExist, [_, ..]) => "no `values`",

@@ -1,21 +1,20 @@
 //! Which executors work may run on, by the rules of Kubernetes.
 
 mod affinity;
+mod labels;
 mod taints;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use affinity::{Operator, Requirement, Term};
+pub use labels::{Labels, check_key, parse_label};
 pub use taints::{Effect, Taint, Toleration};
 
 /// Every executor has this label, with its name.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
-
-pub type Labels = BTreeMap<String, String>;
 
 /// What an executor shows to [`Rules`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -118,26 +117,4 @@ impl fmt::Display for Exclusion {
             Exclusion::FailedThere => f.write_str("it has failed there, and waits for another executor"),
         }
     }
-}
-
-const KEY_BYTES: usize = 317;
-
-/// Checks the key of a label or a taint, or the name of a resource.
-pub fn check_key(key: &str) -> Result<(), String> {
-    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
-    if key.len() > KEY_BYTES || !key.starts_with(char::is_alphanumeric) || !key.chars().all(allowed) {
-        let key = key.escape_debug().to_string();
-        return Err(format!("`{key:.80}` is not a key, which has 1 to {KEY_BYTES} letters, digits and -_./"));
-    }
-    Ok(())
-}
-
-/// Parses `KEY=VALUE`, or `KEY` for an empty value.
-pub fn parse_label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').unwrap_or((text, ""));
-    check_key(key)?;
-    if !value.is_empty() {
-        check_key(value).map_err(|cause| cause.replacen("a key", "a value", 1))?;
-    }
-    Ok((key.into(), value.into()))
 }

@@ -12,7 +12,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use gangway_common::plan::{RemoteFile, is_object_uri};
 use gangway_common::{Digest, Hashing};
-use gangway_objects::{Place, web};
+use gangway_objects::{Pinned, Place, web};
 use gangway_proto::executor::DownloadRequest;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::transport::{self, Connection};
@@ -80,7 +80,9 @@ impl Downloader {
     async fn fetch_once(&self, remote: &RemoteFile) -> io::Result<Download> {
         let body = match remote {
             RemoteFile::Upload(_, digest) => self.open_upload(*digest).await?,
-            RemoteFile::Uri(uri, _) if is_object_uri(uri) => Place::parse(uri)?.pin().await?.stream(),
+            RemoteFile::Uri(uri, _) if is_object_uri(uri) => {
+                Pinned::latest(Place::parse(uri)?).await?.stream()
+            }
             RemoteFile::Uri(uri, expected) => match Url::parse(uri).map_err(io::Error::other)? {
                 url if url.scheme() == "file" => open_file(&url).await?,
                 url => self.open_http(url, expected.is_some()).await?,

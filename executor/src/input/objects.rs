@@ -15,7 +15,7 @@ use crate::output::MANIFEST;
 
 /// Each is pinned to the version that it has now.
 pub async fn find(pattern: &str) -> Result<Vec<Found>, String> {
-    let pin = |uri: String| async move { Place::parse(&uri)?.pin().await };
+    let pin = |uri: String| async move { Pinned::latest(Place::parse(&uri)?).await };
     let pins = futures::stream::iter(matches(pattern, false).await?).map(pin).buffered(AT_ONCE);
     let found = |Pinned { place, version }| Found {
         path: place.to_string().into(),
@@ -37,7 +37,7 @@ pub async fn matches(pattern: &str, folders_too: bool) -> Result<Vec<String>, St
 pub async fn list(pattern: &str, folders_too: bool) -> io::Result<Vec<String>> {
     // First as it is written, which needs no right to list the bucket, and suits a name with brackets in it.
     if !pattern.contains('*') && !pattern.ends_with('/') {
-        match Place::parse(pattern)?.pin().await {
+        match Pinned::latest(Place::parse(pattern)?).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             pinned => return Ok(vec![pinned?.place.to_string()]),
         }

@@ -88,7 +88,7 @@ impl Folder {
     pub fn remove(&self, name: &str) -> io::Result<()> {
         match self {
             Folder::Disk(path) => fs::remove_file(path.join(name)),
-            Folder::Objects(place) => wait(place.join(name).discard()),
+            Folder::Objects(place) => wait(gangway_objects::discard(&place.join(name))),
         }
     }
 

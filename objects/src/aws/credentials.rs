@@ -22,7 +22,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Settings;
 use crate::fault::Fault;
-use crate::{TRANSFERS, web};
+use crate::transfers::TRANSFERS;
+use crate::web;
 
 /// Keys are renewed this long before they expire, and those with no expiry are looked up this often.
 const MARGIN: Duration = Duration::from_secs(300);

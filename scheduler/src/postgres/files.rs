@@ -216,7 +216,7 @@ impl Files {
                 .flatten()
                 .filter(|listed| listed.place.name().starts_with(gangway_objects::UNFINISHED))
             {
-                _ = listed.place.discard().await;
+                _ = gangway_objects::discard(&listed.place).await;
             }
         }
         let rounds_between_sweeps = uploads::SWEEPS.div_duration_f64(TIDYING) as u64;

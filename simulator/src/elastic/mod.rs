@@ -1,14 +1,14 @@
 //! A cluster that grows and shrinks: executors that take time to boot, and a rule that asks for them.
 
+mod machines;
 mod spark;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gangway_common::protocol::Report;
-use gangway_common::{Amounts, ExecutorId, Time};
+use gangway_common::{Amounts, Time};
 use gangway_lifecycle::{LaunchState, PoolSettings};
 
+use self::machines::{Machines, Totals};
 use self::spark::Spark;
 use crate::engine::Engine;
 use crate::{Schedule, Settings, Workload};
@@ -51,90 +51,50 @@ pub fn simulate_scaling(
             ..PoolSettings::default()
         });
     }
-    let spark = (scaling == Scaling::Spark).then(|| Spark::new(vcores, most));
-    let mut fleet = Fleet {
-        vcores,
-        boot_time,
-        spark,
-        machines: BTreeMap::new(),
-        bill: Bill::default(),
-        registered: Duration::ZERO,
+    let mut rule = match scaling {
+        Scaling::Gangway(_) => Rule::Pool,
+        Scaling::Spark => Rule::Spark(Spark::new(vcores, most)),
     };
-    let schedule = engine.run(|engine| fleet.step(engine));
-    Bill {
-        mean_job: mean_job(workload, &schedule),
-        idle: fleet.registered - busy_time(schedule),
-        ..fleet.bill
-    }
+    let mut machines = Machines::new(vcores, boot_time);
+    let schedule = engine.run(|engine| rule.step(&mut machines, engine));
+    let Totals { launches, paid, registered } = machines.totals();
+    Bill { mean_job: mean_job(workload, &schedule), idle: registered - busy_time(schedule), paid, launches }
 }
 
-struct Machine {
-    requested_at: Time,
-    id: Option<ExecutorId>,
+/// Who asks for machines and gives them back.
+enum Rule {
+    Pool,
+    Spark(Spark),
 }
 
-struct Fleet {
-    vcores: u32,
-    boot_time: Duration,
-    spark: Option<Spark>,
-    machines: BTreeMap<String, Machine>,
-    bill: Bill,
-    registered: Duration,
-}
-
-impl Fleet {
-    /// Returns when it next has something to do.
-    fn step(&mut self, engine: &mut Engine) -> Option<Time> {
-        let now = engine.cluster.now();
-        for (name, machine) in self.machines.iter_mut().filter(|(_, machine)| machine.id.is_none()) {
-            if machine.requested_at + self.boot_time <= now {
-                machine.id = engine.register(name.clone(), self.vcores, self.spark.is_none());
-            }
-        }
+impl Rule {
+    /// Returns when there is next something to do.
+    fn step(&mut self, machines: &mut Machines, engine: &mut Engine) -> Option<Time> {
+        machines.register_booted(engine, matches!(self, Rule::Pool));
         engine.settle();
-        let next = match self.spark.take() {
-            Some(mut spark) => {
-                let next = spark.step(self, engine);
-                self.spark = Some(spark);
-                next
-            }
-            None => {
-                self.provide(engine);
+        let next = match self {
+            Rule::Spark(spark) => spark.step(machines, engine),
+            Rule::Pool => {
+                provide(machines, engine);
                 None
             }
         };
-        let booting = self.machines.values().filter(|machine| machine.id.is_none());
-        booting.map(|machine| machine.requested_at + self.boot_time).chain(next).min()
+        machines.next_boot().into_iter().chain(next).min()
     }
+}
 
-    /// Plays the pool's provider.
-    fn provide(&mut self, engine: &mut Engine) {
-        let launches = engine.cluster.pools()[0].launches.iter();
-        let stopping = |launch: &LaunchState| matches!(launch, LaunchState::Stopping);
-        for (name, stop) in
-            launches.map(|(name, launch)| (name.clone(), stopping(&launch.state))).collect::<Vec<_>>()
-        {
-            if stop {
-                self.remove(&name, engine);
-                engine.cluster.launch_stopped(&name);
-            } else if !self.machines.contains_key(&name) {
-                self.request(name, engine.cluster.now());
-            }
-        }
-    }
-
-    fn request(&mut self, name: String, now: Time) {
-        self.machines.insert(name, Machine { requested_at: now, id: None });
-        self.bill.launches += 1;
-    }
-
-    fn remove(&mut self, name: &str, engine: &mut Engine) {
-        let Some(Machine { requested_at, id }) = self.machines.remove(name) else { return };
-        let lived = engine.cluster.now() - requested_at;
-        self.bill.paid += lived;
-        if let Some(id) = id {
-            self.registered += lived - self.boot_time;
-            engine.report(id, Report::Left);
+/// Plays the pool's provider.
+fn provide(machines: &mut Machines, engine: &mut Engine) {
+    let launches = engine.cluster.pools()[0].launches.iter();
+    let stopping = |launch: &LaunchState| matches!(launch, LaunchState::Stopping);
+    for (name, stop) in
+        launches.map(|(name, launch)| (name.clone(), stopping(&launch.state))).collect::<Vec<_>>()
+    {
+        if stop {
+            machines.remove(&name, engine);
+            engine.cluster.launch_stopped(&name);
+        } else if !machines.has(&name) {
+            machines.request(name, engine.cluster.now());
         }
     }
 }

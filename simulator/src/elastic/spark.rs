@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gangway_common::{JobId, Time};
 
-use super::Fleet;
+use super::machines::Machines;
 use crate::engine::Engine;
 
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,17 +25,15 @@ impl Spark {
         Spark { vcores, most, target: 0, ramp: None, idle_since: BTreeMap::new() }
     }
 
-    pub fn step(&mut self, fleet: &mut Fleet, engine: &mut Engine) -> Option<Time> {
+    pub fn step(&mut self, machines: &mut Machines, engine: &mut Engine) -> Option<Time> {
         let now = engine.cluster.now();
         self.aim(engine);
-        while fleet.machines.len() < self.target as usize {
-            fleet.request(format!("{:09}", fleet.bill.launches), now);
+        while machines.all().len() < self.target as usize {
+            machines.request(format!("{:09}", machines.totals().launches), now);
         }
         let mut next = self.ramp.map(|(at, _)| at);
-        // The latest requests come first.
-        for (name, id) in
-            fleet.machines.iter().rev().map(|(name, machine)| (name.clone(), machine.id)).collect::<Vec<_>>()
-        {
+        let latest_first: Vec<_> = machines.all().rev().map(|(name, id)| (name.clone(), id)).collect();
+        for (name, id) in latest_first {
             let due = match id.map(|id| engine.cluster.executor_usage(id)) {
                 None => now,
                 Some(usage) if usage.used.vcores + usage.paused_tasks == 0 => {
@@ -46,12 +44,13 @@ impl Spark {
                     continue;
                 }
             };
-            let registered = || fleet.machines.values().filter(|machine| machine.id.is_some()).count();
+            // A request is cancelled if too many were made, but an executor goes only if too many have booted.
+            let peers = || machines.all().filter(|(_, other)| id.is_none() || other.is_some()).count();
             if due > now {
                 next = next.into_iter().chain([due]).min();
-            } else if id.map_or(fleet.machines.len(), |_| registered()) > self.target as usize {
+            } else if peers() > self.target as usize {
                 self.idle_since.remove(&name);
-                fleet.remove(&name, engine);
+                machines.remove(&name, engine);
             }
         }
         next

@@ -1,6 +1,6 @@
 //! Each policy's cumulative distribution of one measure, on a logarithmic axis.
 
-use super::{label, name_tag, points};
+use super::marks::{label, name_tag, points};
 use crate::{Metrics, Outcome};
 
 const LEFT: f64 = 50.0;

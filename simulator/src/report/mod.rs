@@ -1,11 +1,13 @@
 //! One self-contained HTML page that compares policies.
 
 mod distribution;
+mod marks;
 mod timeline;
 
 use gangway_common::Time;
 use html_escape::encode_text;
 
+use self::marks::{name_tag, time_label};
 use crate::{COLUMNS, Outcome, Workload};
 
 pub fn report(title: &str, workload: &Workload, outcomes: &[Outcome]) -> String {
@@ -59,24 +61,4 @@ fn table(outcomes: &[Outcome]) -> String {
         format!("<tr><th>{}</th>{cells}</tr>", name_tag(index, outcome))
     };
     format!("<table><tr>{header}</tr>{}</table>", outcomes.iter().enumerate().map(row).collect::<String>())
-}
-
-/// A policy's name, in the colour of its lines.
-fn name_tag(index: usize, outcome: &Outcome) -> String {
-    format!(r#"<span class="key policy{}">{}</span>"#, index % 4, encode_text(&outcome.name))
-}
-
-fn time_label(seconds: f64) -> String {
-    let units = [(86_400.0 * 2.0, 86_400.0, "d"), (3600.0, 3600.0, "h"), (60.0, 60.0, "min")];
-    let (_, size, unit) = units.into_iter().find(|&(from, ..)| seconds >= from).unwrap_or((0.0, 1.0, "s"));
-    let scale = if seconds / size < 10.0 { 10.0 } else { 1.0 };
-    format!("{} {unit}", (seconds / size * scale).round() / scale)
-}
-
-fn label(x: f64, y: f64, anchor: &str, text: &str) -> String {
-    format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{text}</text>"#)
-}
-
-fn points(points: impl Iterator<Item = (f64, f64)>) -> String {
-    points.map(|(x, y)| format!("{x:.1},{y:.1} ")).collect()
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gangway_common::Time;
 
-use super::{label, name_tag, points, time_label};
+use super::marks::{label, name_tag, points, time_label};
 use crate::{Outcome, Workload};
 
 const LEFT: f64 = 50.0;

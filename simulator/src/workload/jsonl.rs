@@ -7,7 +7,7 @@ use gangway_common::limits;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Job, MOST_EXECUTORS, MOST_TASKS, Workload};
+use super::model::{Job, MOST_EXECUTORS, MOST_TASKS, Workload};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -70,14 +70,12 @@ fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
         .map_err(|error| anyhow!("{:.300}", error.to_string().replace("at line 1 column", "at column")))
 }
 
-impl Workload {
-    pub fn write_jsonl(&self, mut out: impl Write) -> io::Result<()> {
-        let vcores = match self.executors[..] {
-            [first, ..] if self.executors.iter().all(|&vcores| vcores == first) => Vcores::Alike(first),
-            _ => Vcores::Each(self.executors.clone()),
-        };
-        writeln!(out, "{}", serde_json::to_string(&Cluster { executors: self.executors.len(), vcores })?)?;
-        self.jobs.iter().try_for_each(|job| writeln!(out, "{}", serde_json::to_string(job)?))?;
-        out.flush()
-    }
+pub fn write(workload: &Workload, mut out: impl Write) -> io::Result<()> {
+    let vcores = match workload.executors[..] {
+        [first, ..] if workload.executors.iter().all(|&vcores| vcores == first) => Vcores::Alike(first),
+        _ => Vcores::Each(workload.executors.clone()),
+    };
+    writeln!(out, "{}", serde_json::to_string(&Cluster { executors: workload.executors.len(), vcores })?)?;
+    workload.jobs.iter().try_for_each(|job| writeln!(out, "{}", serde_json::to_string(job)?))?;
+    out.flush()
 }

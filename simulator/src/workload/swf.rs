@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use gangway_common::limits;
 use gangway_common::plan::Mode;
 
-use super::{Job, MOST_TASKS, Workload};
+use super::model::{Job, MOST_TASKS, Workload};
 
 const FIELDS: usize = 18;
 /// These statuses mark the parts of a job that was swapped out. The job also has a row of its own.

@@ -1,15 +1,19 @@
 //! Carries calls and streams across a restart of the scheduler.
 
 use std::error::Error as _;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
-use gangway_proto::transport;
+use futures::stream::BoxStream;
+use gangway_proto::access::Access;
+use gangway_proto::transport::{self, Connection, MESSAGE_BYTES, SCHEDULER_NAME};
+use gangway_proto::v1::scheduler_client::SchedulerClient;
 use tokio::time::Instant;
 use tonic::{Code, Response, Status, Streaming};
 
-use crate::{Client, Error, Result, Rpc, Stream};
+use crate::error::{Error, Result};
 
 /// How long a scheduler that has answered before may stay away.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(600);
@@ -17,8 +21,29 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(600);
 const FAILOVER: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-impl Client {
-    pub(crate) async fn call<Q: Clone, A, F>(&self, request: Q, send: impl Fn(Rpc, Q) -> F) -> Result<A>
+pub type Rpc = SchedulerClient<Connection>;
+pub type Stream<T> = BoxStream<'static, Result<T>>;
+
+#[derive(Clone)]
+pub struct Caller {
+    rpc: Rpc,
+    access: Arc<Access>,
+    has_answered: Arc<AtomicBool>,
+}
+
+impl Caller {
+    pub fn new(access: &Access) -> Result<Caller> {
+        let connection =
+            transport::connect(access, &access.address, SCHEDULER_NAME).map_err(Error::BadAccess)?;
+        let rpc = SchedulerClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
+        Ok(Caller { rpc, access: access.clone().into(), has_answered: Arc::default() })
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub async fn call<Q: Clone, A, F>(&self, request: Q, send: impl Fn(Rpc, Q) -> F) -> Result<A>
     where
         F: Future<Output = std::result::Result<Response<A>, Status>>,
     {
@@ -35,31 +60,26 @@ impl Client {
     }
 
     /// `advance` moves the request past each item, so that a broken stream goes on where it stopped.
-    pub(crate) fn follow<Q, A, F>(
-        &self,
-        request: Q,
-        open: fn(Rpc, Q) -> F,
-        advance: fn(&mut Q, &A),
-    ) -> Stream<A>
+    pub fn follow<Q, A, F>(&self, request: Q, open: fn(Rpc, Q) -> F, advance: fn(&mut Q, &A)) -> Stream<A>
     where
         Q: Clone + Send + 'static,
         A: Send + 'static,
         F: Future<Output = std::result::Result<Response<Streaming<A>>, Status>> + Send + 'static,
     {
-        let step = move |(client, mut request, mut stream): (Client, Q, Option<Streaming<A>>)| async move {
+        let step = move |(caller, mut request, mut stream): (Caller, Q, Option<Streaming<A>>)| async move {
             let mut outage = None;
             loop {
                 let mut items = match stream.take() {
                     Some(items) => items,
-                    None => client.call(request.clone(), open).await?,
+                    None => caller.call(request.clone(), open).await?,
                 };
                 match items.message().await {
                     Ok(None) => return Ok(None),
                     Ok(Some(item)) => {
                         advance(&mut request, &item);
-                        return Ok(Some((item, (client, request, Some(items)))));
+                        return Ok(Some((item, (caller, request, Some(items)))));
                     }
-                    Err(status) => client.pause_after(status, &mut outage).await?,
+                    Err(status) => caller.pause_after(status, &mut outage).await?,
                 }
             }
         };
