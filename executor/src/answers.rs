@@ -12,7 +12,7 @@ use gangway_common::{Digest, JobId, StageId, limits};
 
 use crate::artifacts::{Cache, Cached, PrivateFolder};
 use crate::input::{self, Folders, Found};
-use crate::task::Program;
+use crate::program::Program;
 use crate::{off_loop, output};
 
 pub struct Inquiry<'a> {

@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use procfs::{Current, Meminfo};
 
-use crate::keeper::memory_limit;
+use crate::sandbox::memory_limit;
 
 /// Slurm need not enforce an allocation, so only these may tell of it.
 pub const SLURM_ALLOCATION: [&str; 5] = [

@@ -18,10 +18,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::answers::Inquiry;
 use crate::input::Laid;
-use crate::keeper::lease;
+use crate::program::Program;
+use crate::services::Services;
 use crate::shares::{Steering, unless_stopped};
-use crate::task::{Member, Program, Provisions, Ranks, Task, provide};
-use crate::worker::Worker;
+use crate::task::{Member, Provisions, Ranks, Task, provide};
 
 /// An executor that takes longer than this to get a gang ready says so, or it would pass for frozen.
 const PROMPTLY: Duration = Duration::from_millis(200);
@@ -69,14 +69,14 @@ impl Job {
         artifacts
     }
 
-    pub fn answer(&self, worker: Arc<Worker>, job: JobId, stage: StageId, question: Question) {
+    pub fn answer(&self, services: Arc<Services>, job: JobId, stage: StageId, question: Question) {
         let (program, artifacts) = (self.program.clone(), self.artifacts(stage));
         tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
             // A question that was long on its way has been put to another executor, and the job has gone on.
-            lease::until_held(&worker.work_dir.lock).await;
+            services.sandbox.lease().until_held().await;
             let answer = Inquiry {
-                cache: &worker.cache,
-                ca: worker.exchange.peers.ca(),
+                cache: &services.cache,
+                ca: services.exchange.peers.ca(),
                 job,
                 program,
                 stage,
@@ -84,41 +84,41 @@ impl Job {
             }
             .answer(question)
             .await;
-            worker.outbox.push(Report::Answered { job, stage, answer });
+            services.outbox.push(Report::Answered { job, stage, answer });
         }));
     }
 
     /// Copies output from a peer, or this executor's own to the object store.
-    pub fn copy(&self, worker: Arc<Worker>, handover: Handover) {
+    pub fn copy(&self, services: Arc<Services>, handover: Handover) {
         tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
-            let result = match handover.from == worker.exchange.id() {
-                true => worker.exchange.park(&handover).await.map_err(|error| error.to_string()),
-                false => worker.exchange.adopt(&handover).await,
+            let result = match handover.from == services.exchange.id() {
+                true => services.exchange.park(&handover).await.map_err(|error| error.to_string()),
+                false => services.exchange.copy_from_peer(&handover).await,
             };
-            worker.outbox.push(Report::Copied(handover, result));
+            services.outbox.push(Report::Copied(handover, result));
         }));
     }
 
-    pub fn dispatch(&self, worker: &Arc<Worker>, dispatch: Dispatch) {
-        let (task, steering) = self.blocking_task(worker, dispatch);
-        let reporter = worker.clone();
-        worker.spawn(task.provide_and_run(steering).map(move |_| reporter.outbox.flush()));
+    pub fn dispatch(&self, services: &Arc<Services>, dispatch: Dispatch) {
+        let (task, steering) = self.blocking_task(services, dispatch);
+        let reporter = services.clone();
+        services.track(task.provide_and_run(steering).map(move |_| reporter.outbox.flush()));
     }
 
     /// Their ends are reported together, since each message costs as much as a short task.
-    pub fn prefetch(&self, worker: &Arc<Worker>, dispatches: Vec<Dispatch>, within: Duration) {
+    pub fn prefetch(&self, services: &Arc<Services>, dispatches: Vec<Dispatch>, within: Duration) {
         let waiting = Mutex::new(
             dispatches
                 .into_iter()
-                .map(|dispatch| self.blocking_task(worker, dispatch))
+                .map(|dispatch| self.blocking_task(services, dispatch))
                 .collect::<VecDeque<_>>(),
         );
-        let (worker, deadline) = (worker.clone(), tokio::time::Instant::now() + within);
-        worker.clone().spawn(async move {
+        let (services, deadline) = (services.clone(), tokio::time::Instant::now() + within);
+        services.clone().track(async move {
             let next = || waiting.lock().pop_front();
             let return_the_rest = || {
                 std::iter::from_fn(next).for_each(|(task, _)| task.report(Outcome::Returned, None));
-                worker.outbox.flush();
+                services.outbox.flush();
             };
             let mut run = pin!(async {
                 while let Some((task, steering)) = next()
@@ -136,22 +136,22 @@ impl Job {
 
     fn blocking_task(
         &self,
-        worker: &Arc<Worker>,
+        services: &Arc<Services>,
         Dispatch { id, number, forwarded, item }: Dispatch,
     ) -> (Task, watch::Receiver<Steering>) {
-        (Task { forwarded, item, ..self.task(worker, id, number) }, worker.shares.add_task(id, number))
+        (Task { forwarded, item, ..self.task(services, id, number) }, services.shares.add_task(id, number))
     }
 
     /// Members get their inboxes, artifacts and keepers now, so that starting takes no time.
-    pub fn prepare(&self, worker: &Arc<Worker>, layout: Arc<GangLayout>, items: Vec<(TaskId, String)>) {
+    pub fn prepare(&self, services: &Arc<Services>, layout: Arc<GangLayout>, items: Vec<(TaskId, String)>) {
         let (plan, here, GangLayout { job, attempt, number, .. }) =
-            (&self.program.plan, worker.exchange.id(), &*layout);
+            (&self.program.plan, services.exchange.id(), &*layout);
         let (attempt, mut ranks, mut listeners) = (*attempt, FxHashMap::default(), Vec::new());
         let mut no_port = None;
         for (stage, executors) in
             layout.stages.iter().filter(|(stage, all)| plan[*stage].gang && all.contains(&here))
         {
-            ranks.insert(*stage, Arc::new(Ranks::new(attempt, *stage, executors, &worker.exchange)));
+            ranks.insert(*stage, Arc::new(Ranks::new(attempt, *stage, executors, &services.exchange)));
             if executors[0] == here {
                 match TcpListener::bind("0.0.0.0:0") {
                     Ok(listener) => listeners.push((*stage, listener)),
@@ -165,31 +165,31 @@ impl Job {
             .collect();
         let members = layout.members().filter(|&(_, executor)| executor == here);
         let ids: Vec<_> = members.map(|(task, _)| TaskAttempt { job: *job, attempt, task }).collect();
-        let mut steering = worker.shares.add_gang(
+        let mut steering = services.shares.add_gang(
             &layout,
             &ids,
             listeners.into_iter().map(|(_, listener)| listener).collect(),
         );
         let ((registration, mut inboxes), mut items) =
-            (worker.exchange.open_inboxes(plan, &layout), BTreeMap::from_iter(items));
+            (services.exchange.open_inboxes(plan, &layout), BTreeMap::from_iter(items));
         let member = |id: TaskAttempt| {
             let (ranks, inboxes) =
                 (ranks.get(&id.task.stage).cloned(), inboxes.remove(&id.task).unwrap_or_default());
             let member =
                 Member { layout: layout.clone(), ranks, inboxes, _registration: registration.clone() };
-            Task { member: Some(member), item: items.remove(&id.task), ..self.task(worker, id, *number) }
+            Task { member: Some(member), item: items.remove(&id.task), ..self.task(services, id, *number) }
         };
-        let (mut tasks, worker): (Vec<_>, _) = (ids.into_iter().map(member).collect(), worker.clone());
-        worker.clone().spawn(async move {
+        let (mut tasks, services): (Vec<_>, _) = (ids.into_iter().map(member).collect(), services.clone());
+        services.clone().track(async move {
             let keepers = {
                 let mut ready = pin!(async {
                     unless_stopped(&mut steering, provide(&mut tasks)).await;
-                    futures::future::join_all(tasks.iter().map(|_| worker.keepers.take())).await
+                    futures::future::join_all(tasks.iter().map(|_| services.sandbox.keeper())).await
                 });
                 match tokio::time::timeout(PROMPTLY, &mut ready).await {
                     Ok(keepers) => keepers,
                     Err(_) => {
-                        worker.outbox.push(Report::Fetching { attempt });
+                        services.outbox.push(Report::Fetching { attempt });
                         ready.await
                     }
                 }
@@ -199,18 +199,18 @@ impl Job {
             }
             let doomed = tasks.iter().any(|task| task.provisions.failure.is_some())
                 || keepers.iter().any(Result::is_err);
-            worker.outbox.push(Report::Accepted { attempt, ports, doomed });
+            services.outbox.push(Report::Accepted { attempt, ports, doomed });
             for (task, keeper) in tasks.into_iter().zip(keepers) {
-                let (run, reporter) = (task.run(keeper, steering.clone()), worker.clone());
-                worker.spawn(run.map(move |_| reporter.outbox.flush()));
+                let (run, reporter) = (task.run(keeper, steering.clone()), services.clone());
+                services.track(run.map(move |_| reporter.outbox.flush()));
             }
         });
     }
 
-    fn task(&self, worker: &Arc<Worker>, id: TaskAttempt, number: u32) -> Task {
+    fn task(&self, services: &Arc<Services>, id: TaskAttempt, number: u32) -> Task {
         let writers = self.program.plan[id.task.stage].from.iter().map(|edge| edge.writer);
         Task {
-            worker: worker.clone(),
+            services: services.clone(),
             program: self.program.clone(),
             id,
             number,

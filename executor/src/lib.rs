@@ -11,13 +11,15 @@ mod gpus;
 mod health;
 mod input;
 mod job;
-pub mod keeper;
 mod leave;
 mod nvidia;
 mod outbox;
 mod output;
+mod program;
 mod records;
+mod sandbox;
 mod secrets;
+mod services;
 mod session;
 mod shares;
 mod task;
@@ -25,6 +27,7 @@ mod threads;
 mod work_dir;
 mod worker;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +43,9 @@ use tokio_util::task::AbortOnDropHandle;
 pub use capacity::{machine_memory, machine_vcores};
 pub use health::HealthCheck;
 pub use nvidia::machine_gpus;
+pub use sandbox::run_keeper_if_invoked;
 
+use self::sandbox::Sandbox;
 use self::session::{Ended, Life};
 use self::work_dir::WorkDir;
 
@@ -67,7 +72,7 @@ pub struct Config {
     /// From SIGTERM to SIGKILL, when a task is ended.
     pub kill_grace: Duration,
     /// How long running tasks get to finish when the executor is asked to leave.
-    pub drain_grace: Duration,
+    pub leave_grace: Duration,
     pub health_check: Option<HealthCheck>,
     /// It leaves by itself after this long.
     pub leave_after: Option<Duration>,
@@ -79,7 +84,7 @@ pub struct Config {
 #[derive(Clone, Default)]
 pub struct Controls {
     /// Finish what is running, within the grace period, and leave.
-    pub drain: CancellationToken,
+    pub leave: CancellationToken,
     /// End what is running, and leave.
     pub stop: CancellationToken,
     /// Becomes true once the scheduler has accepted the executor.
@@ -87,21 +92,22 @@ pub struct Controls {
 }
 
 /// Runs until told to leave. It needs a program that calls
-/// [`keeper::run_if_invoked`] first thing.
+/// [`run_keeper_if_invoked`] first thing.
 pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
     check_name(&config.name).map_err(anyhow::Error::msg)?;
     Access::load(&config.access)?;
     let (config, work_dir) = (Arc::new(config.clone()), Arc::new(WorkDir::open(&config).await?));
-    let drain = controls.drain.clone();
+    let sandbox = Arc::new(Sandbox::new(work_dir.lock.try_clone()?, sandbox_settings(&config)));
+    let leave = controls.leave.clone();
     let _timer = config.leave_after.map(|after| {
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(after).await;
-            drain.cancel();
+            leave.cancel();
         }))
     });
     let live = async {
         while let Ended::GivenUp =
-            Life::new(config.clone(), work_dir.clone(), controls.clone())?.run().await?
+            Life::new(config.clone(), work_dir.clone(), sandbox.clone(), controls.clone())?.run().await?
             && !config.pooled
         {
             tracing::warn!("the scheduler gave this executor up, so it starts afresh");
@@ -117,6 +123,17 @@ pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
         work_dir.remove(&config.access);
     }
     result
+}
+
+fn sandbox_settings(config: &Config) -> sandbox::Settings {
+    let is_secret = |name: &OsString| name.as_encoded_bytes().starts_with(secrets::PREFIX.as_bytes());
+    let mut withheld: Vec<_> = std::env::vars_os().map(|(name, _)| name).filter(is_secret).collect();
+    withheld.extend(["GANGWAY_ACCESS", "GANGWAY_STORE"].map(OsString::from));
+    // A pool's script leaves only these of Slurm's variables, and only for the executor's sake.
+    if std::env::var_os("SLURM_JOB_ID").is_none() {
+        withheld.extend(capacity::SLURM_ALLOCATION.map(OsString::from));
+    }
+    sandbox::Settings { vcores: config.capacity.vcores, kill_grace: config.kill_grace, withheld }
 }
 
 /// Runs what would hold up the event loop, such as work on files.

@@ -16,6 +16,7 @@ use gangway_proto::executor::Frame;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::frames::{self, Joiner};
 use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
+use gangway_proto::time::uptime;
 use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
 use parking_lot::Mutex;
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
@@ -26,7 +27,8 @@ use tonic::metadata::MetadataValue;
 use tonic::{Code, Request, Status, Streaming};
 
 use crate::exchange::Identity;
-use crate::keeper::lease;
+use crate::sandbox::Sandbox;
+use crate::services::Services;
 use crate::work_dir::WorkDir;
 use crate::worker::Worker;
 use crate::{Config, Controls, address, leave};
@@ -75,9 +77,14 @@ struct Connection {
 }
 
 impl Life {
-    pub fn new(config: Arc<Config>, work_dir: Arc<WorkDir>, controls: Controls) -> anyhow::Result<Life> {
-        lease::write(&work_dir.lock, Duration::ZERO)?;
-        let worker = Arc::new(Worker::new(&config, work_dir.clone())?);
+    pub fn new(
+        config: Arc<Config>,
+        work_dir: Arc<WorkDir>,
+        sandbox: Arc<Sandbox>,
+        controls: Controls,
+    ) -> anyhow::Result<Life> {
+        sandbox.lease().set(Duration::ZERO)?;
+        let worker = Arc::new(Worker::new(Services::new(&config, work_dir.clone(), sandbox)));
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Life {
             config,
@@ -93,20 +100,20 @@ impl Life {
     }
 
     pub async fn run(mut self) -> anyhow::Result<Ended> {
-        let (worker, controls, grace) = (self.worker.clone(), self.controls.clone(), self.config.drain_grace);
+        let (worker, controls, grace) = (self.worker.clone(), self.controls.clone(), self.config.leave_grace);
         let ended = tokio::select! {
             ended = self.stay_connected() => ended,
             () = leave::when_asked(&worker, &controls, grace) => Ok(Ended::Left),
             never = worker.report_memory() => match never {},
             never = worker.clear_shelf() => match never {},
-            never = worker.health.keep_checking(&worker.outbox) => match never {},
+            never = worker.services.health.keep_checking(&worker.services.outbox) => match never {},
         };
         worker.kill_all().await;
         ended
     }
 
     async fn stay_connected(&mut self) -> anyhow::Result<Ended> {
-        self.worker.health.check(&self.worker.outbox).await;
+        self.worker.services.health.check(&self.worker.services.outbox).await;
         let (mut retry, mut last_cause, mut alone_since) = (FIRST_RETRY, String::new(), Instant::now());
         loop {
             let broken = match tokio::time::timeout(WELCOME_TIMEOUT, self.connect()).await {
@@ -151,8 +158,8 @@ impl Life {
         access.address = Vec::from_iter(addresses).join(",");
         let channel = transport::connect(&access, &access.address, SCHEDULER_NAME)
             .map_err(|cause| Break::Fatal(anyhow!(cause)))?;
-        self.worker.cache.downloader.use_scheduler(channel.clone());
-        let (hello, said_at) = (self.hello(&access).await?, lease::now());
+        self.worker.services.cache.downloader.use_scheduler(channel.clone());
+        let (hello, said_at) = (self.hello(&access).await?, uptime());
         let hello =
             frames::split(Up::Hello { hello: Box::new(hello), public_key: self.key.der_bytes().to_vec() });
         let (up, frames) = mpsc::channel(2);
@@ -167,7 +174,7 @@ impl Life {
             return Err(Break::Passing("it did not start with a welcome".into()));
         };
         self.serve_peers(id, &access, certificate).map_err(Break::Fatal)?;
-        self.worker.outbox.resend_after(reports);
+        self.worker.services.outbox.resend_after(reports);
         // Stopped tasks continue only after the orders that say which of them must not.
         messages.try_for_each(|message| self.obey(message, timeout))?;
         self.obey(Down::Heard(said_at), timeout)?;
@@ -191,8 +198,11 @@ impl Life {
         {
             let (address, key) = (address.clone(), self.key.serialize_pem());
             let identity = Identity { id, address, access: access.clone(), certificate, key };
-            self.registered =
-                Some((id, access.clone(), self.worker.exchange.serve(listener.try_clone()?, identity)?));
+            self.registered = Some((
+                id,
+                access.clone(),
+                self.worker.services.exchange.serve(listener.try_clone()?, identity)?,
+            ));
         }
         Ok(())
     }
@@ -240,13 +250,13 @@ impl Life {
         let beat = async {
             loop {
                 heartbeats.tick().await;
-                _ = up.send(Frame::of(&Up::Heartbeat(lease::now()))).await;
+                _ = up.send(Frame::of(&Up::Heartbeat(uptime()))).await;
             }
         };
         let speak = async {
             // Reports gather for as long as there is no room.
             while up.reserve().await.is_ok() {
-                let (first, reports) = self.worker.outbox.unsent().await;
+                let (first, reports) = self.worker.services.outbox.unsent().await;
                 let mut frames = frames::split(Up::Reports { first, reports });
                 while let Some(frame) = frames.next().await {
                     _ = up.send(frame).await;
@@ -271,12 +281,15 @@ impl Life {
     fn obey(&self, message: Down, timeout: Duration) -> Result<(), Break> {
         match message {
             Down::Order(order) => self.worker.obey(order),
-            Down::Committed(number) => self.worker.outbox.commit(number),
-            Down::Heard(sent) => {
-                lease::write(&self.work_dir.lock, sent.saturating_add(timeout.mul_f64(LEASE_PART)))
-                    .context("cannot write to the work folder")
-                    .map_err(Break::Fatal)?
-            }
+            Down::Committed(number) => self.worker.services.outbox.commit(number),
+            Down::Heard(sent) => self
+                .worker
+                .services
+                .sandbox
+                .lease()
+                .set(sent.saturating_add(timeout.mul_f64(LEASE_PART)))
+                .context("cannot write to the work folder")
+                .map_err(Break::Fatal)?,
             Down::Schedulers(addresses) => {
                 let was_alone =
                     std::mem::replace(&mut *self.schedulers.lock(), addresses.into_iter().collect())

@@ -8,8 +8,9 @@ use gangway_common::protocol::{GangLayout, HeldAttempt, HeldState};
 use gangway_common::{AttemptId, StageId, TaskAttempt};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use rustix::process::Pid;
 use tokio::sync::watch;
+
+use crate::sandbox::Gauge;
 
 /// What the scheduler wants of an attempt.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,8 +46,8 @@ struct Share {
     gang: bool,
     since: Instant,
     steering: watch::Sender<Steering>,
-    /// Those that have not ended, each with its keeper if it is pausable.
-    tasks: BTreeMap<TaskAttempt, Option<Pid>>,
+    /// Those that have not ended, each with its gauge if it is pausable.
+    tasks: BTreeMap<TaskAttempt, Option<Gauge>>,
     /// Keeps rendezvous ports free until the gang starts.
     ports: Vec<TcpListener>,
 }
@@ -98,16 +99,16 @@ impl Shares {
             .for_each(|share| share.steering.send_modify(|steering| steering.wish = Wish::Stop));
     }
 
-    pub fn note_pausable(&self, id: TaskAttempt, keeper: Pid) {
-        self.0.lock().get_mut(&id.attempt).map(|share| share.tasks.insert(id, Some(keeper)));
+    pub fn note_pausable(&self, id: TaskAttempt, gauge: Gauge) {
+        self.0.lock().get_mut(&id.attempt).map(|share| share.tasks.insert(id, Some(gauge)));
     }
 
-    pub fn pausable(&self) -> Vec<(TaskAttempt, Pid)> {
+    pub fn pausable(&self) -> Vec<(TaskAttempt, Gauge)> {
         let shares = self.0.lock();
         shares
             .values()
             .flat_map(|share| &share.tasks)
-            .filter_map(|(&id, &keeper)| Some((id, keeper?)))
+            .filter_map(|(&id, &gauge)| Some((id, gauge?)))
             .collect()
     }
 

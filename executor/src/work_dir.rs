@@ -1,18 +1,18 @@
 //! The executor's folder, which one executor at a time can hold, and from which a host's cleaner may take anything.
 
 use std::convert::Infallible;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
+use walkdir::WalkDir;
 
-use crate::keeper::Delegated;
-use crate::{Config, artifacts, off_loop};
+use crate::{Config, off_loop};
 
 /// The keepers of an executor that has just died hold its lock until their tasks have gone.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
@@ -39,7 +39,6 @@ pub struct WorkDir {
     /// For the private folders of tasks with artifacts.
     pub tasks: PathBuf,
     pub scripts: PathBuf,
-    pub cgroup: Option<Delegated>,
 }
 
 impl WorkDir {
@@ -109,7 +108,7 @@ impl WorkDir {
     pub fn remove(&self, access: &Path) {
         let (dir, _held) = (&self.dir, self.held.lock().take());
         let programs = dir.join("gangway-programs");
-        self.folders().into_iter().chain([&*programs]).for_each(|folder| _ = artifacts::remove(folder));
+        self.folders().into_iter().chain([&*programs]).for_each(|folder| _ = remove_tree(folder));
         let own_access = std::path::absolute(access).ok().filter(|path| path.parent() == Some(dir));
         [dir.join(ID), dir.join(LOCK)]
             .into_iter()
@@ -128,16 +127,11 @@ impl WorkDir {
         // What an earlier executor left here was given up with it.
         for folder in [&exchange, &cache, &tasks, &scripts] {
             if folder.try_exists()? {
-                artifacts::remove(folder)?;
+                remove_tree(folder)?;
             }
             make_folder(folder)?;
         }
         let free = rustix::fs::statvfs(&exchange).map(|disk| disk.f_bavail * disk.f_frsize)?;
-        let cgroup = Delegated::claim().inspect_err(|error| {
-            tracing::info!(
-                "tasks' memory is counted but not enforced, for want of a delegated cgroup: {error}"
-            )
-        });
         Ok(WorkDir {
             dir: dir.into(),
             held: Mutex::new(Some(held)),
@@ -149,11 +143,19 @@ impl WorkDir {
             cache_size: config.cache_size.unwrap_or(LARGEST_DEFAULT_CACHE.min(free / 4)),
             tasks,
             scripts,
-            cgroup: cgroup.ok(),
         })
     }
 }
 
 fn make_folder(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Removes a folder, with what a task has made read-only in it.
+pub fn remove_tree(root: &Path) -> io::Result<()> {
+    fs::remove_dir_all(root).or_else(|_| {
+        let folders = WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
+        folders.for_each(|folder| _ = fs::set_permissions(folder.path(), Permissions::from_mode(0o700)));
+        fs::remove_dir_all(root)
+    })
 }

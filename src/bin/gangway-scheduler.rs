@@ -22,7 +22,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    gangway_executor::keeper::run_if_invoked();
+    gangway_executor::run_keeper_if_invoked();
     let args = Args::parse();
     args.log.start("info");
     gangway_cli::block_on(true, async {

@@ -1,4 +1,4 @@
 fn main() -> std::process::ExitCode {
-    gangway_executor::keeper::run_if_invoked();
+    gangway_executor::run_keeper_if_invoked();
     gangway_cli::commands::Gangway::from_arguments().run()
 }

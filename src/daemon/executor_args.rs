@@ -26,8 +26,8 @@ pub struct ExecutorArgs {
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     kill_grace: Duration,
     /// How long running tasks get to finish after the executor gets SIGTERM
-    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
-    drain_grace: Duration,
+    #[arg(long = "drain-grace", value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    leave_grace: Duration,
     /// A shell command that must succeed for the executor to get work. It runs at start, now and then, and
     /// after a task fails. The last line that it prints is shown as the reason
     #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -61,7 +61,7 @@ impl ExecutorArgs {
             advertise: None,
             disk_quota: self.disk_quota,
             kill_grace: self.kill_grace,
-            drain_grace: self.drain_grace,
+            leave_grace: self.leave_grace,
             health_check: self
                 .health_check
                 .clone()

@@ -85,6 +85,6 @@ pub fn signals() -> std::io::Result<Signals> {
 
 impl Signals {
     pub fn controls(&self) -> Controls {
-        Controls { drain: self.any.clone(), stop: self.urgent.clone(), ..Controls::default() }
+        Controls { leave: self.any.clone(), stop: self.urgent.clone(), ..Controls::default() }
     }
 }

@@ -20,7 +20,6 @@ use tokio::sync::OnceCell;
 pub use cached::Cached;
 pub use download::Downloader;
 pub use private::PrivateFolder;
-pub use tree::remove;
 
 use self::download::Download;
 use self::tree::Tree;

@@ -1,12 +1,12 @@
 //! A temporary folder that can be filled from what others wrote, and that nothing can write out of.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use walkdir::WalkDir;
+use crate::work_dir::remove_tree;
 
 /// It is deleted when it is dropped.
 pub struct Tree(PathBuf);
@@ -73,18 +73,9 @@ fn taken(inner: &Path) -> io::Error {
     io::Error::other(format!("{inner:?} is there twice; give one artifact another place with `as`"))
 }
 
-/// Also what a task has made read-only.
-pub fn remove(root: &Path) -> io::Result<()> {
-    fs::remove_dir_all(root).or_else(|_| {
-        let folders = WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
-        folders.for_each(|folder| _ = fs::set_permissions(folder.path(), Permissions::from_mode(0o700)));
-        fs::remove_dir_all(root)
-    })
-}
-
 impl Drop for Tree {
     fn drop(&mut self) {
         let root = std::mem::take(&mut self.0);
-        tokio::task::spawn_blocking(move || remove(&root));
+        tokio::task::spawn_blocking(move || remove_tree(&root));
     }
 }

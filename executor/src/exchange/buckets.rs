@@ -17,8 +17,8 @@ pub enum Rule {
 
 pub struct Buckets {
     pub rule: Rule,
-    /// Whose turn it is, under [`Rule::Spread`].
-    pub turn: u32,
+    /// The reader of the next record, under [`Rule::Spread`].
+    pub next: u32,
     buckets: Vec<Vec<u8>>,
     /// The readers that have something in theirs.
     filled: Vec<u32>,
@@ -32,7 +32,7 @@ impl Buckets {
             _ => Rule::All,
         };
         let count = if rule == Rule::All { 1 } else { readers };
-        Buckets { rule, turn: writer % count, buckets: vec![Vec::new(); count as usize], filled: Vec::new() }
+        Buckets { rule, next: writer % count, buckets: vec![Vec::new(); count as usize], filled: Vec::new() }
     }
 
     pub fn count(&self) -> u32 {
@@ -45,8 +45,8 @@ impl Buckets {
         if self.rule == Rule::Hash {
             return ((u128::from(hash()) * u128::from(self.count())) >> 64) as u32;
         }
-        let next = if self.turn + 1 == self.count() { 0 } else { self.turn + 1 };
-        std::mem::replace(&mut self.turn, next)
+        let after = if self.next + 1 == self.count() { 0 } else { self.next + 1 };
+        std::mem::replace(&mut self.next, after)
     }
 
     /// Something must be added to it.

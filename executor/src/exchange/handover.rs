@@ -1,4 +1,4 @@
-//! Takes over materialized output from an executor that is to go.
+//! Copies materialized output from an executor that is to go.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,7 +20,10 @@ const FILES_AT_ONCE: usize = 10_000;
 
 impl Exchange {
     /// Nothing is kept unless all of it is.
-    pub async fn adopt(&self, Handover { job, stage, from, outputs }: &Handover) -> Result<(), String> {
+    pub async fn copy_from_peer(
+        &self,
+        Handover { job, stage, from, outputs }: &Handover,
+    ) -> Result<(), String> {
         let (peer, store, mut copies) = (self.peers.get(*from)?, self.store(*job), Vec::new());
         let describe = |status| peer.describe(&status);
         for some in outputs.chunks(FILES_AT_ONCE) {

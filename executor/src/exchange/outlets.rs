@@ -76,7 +76,7 @@ impl Outlets {
             if sink.is_wanted().await? {
                 wanted = true;
                 router.push(Some(chunk.clone())).map_err(bad_record)?;
-                sink.drain(router, &mut self.stored).await?;
+                sink.take_from(router, &mut self.stored).await?;
             }
         }
         Ok(wanted)
@@ -89,7 +89,7 @@ impl Outlets {
             // Otherwise it has been given no more since some point in the middle of a record.
             if sink.is_wanted().await? {
                 router.push(None).map_err(bad_record)?;
-                sink.drain(router, &mut self.stored).await?;
+                sink.take_from(router, &mut self.stored).await?;
             }
         }
         let mut all_links = Vec::new();
@@ -129,7 +129,7 @@ impl Sink {
         Ok(false)
     }
 
-    async fn drain(&mut self, router: &mut Router, stored: &mut Stored) -> Result<(), Outcome> {
+    async fn take_from(&mut self, router: &mut Router, stored: &mut Stored) -> Result<(), Outcome> {
         loop {
             let pieces = router.next_pieces().await.map_err(disk_failure)?;
             match self {

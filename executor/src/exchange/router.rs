@@ -110,7 +110,7 @@ impl Router {
                 (Some(Frame::Whole(records)), _) => self.sort(&records),
                 (Some(Frame::Part { data, last }), Rule::Spread) => {
                     self.buckets.empty_into(&mut pieces);
-                    let reader = if last { self.buckets.choose(|| 0) } else { self.buckets.turn };
+                    let reader = if last { self.buckets.choose(|| 0) } else { self.buckets.next };
                     pieces.push(Piece { reader: Some(reader), data, partial: !last });
                 }
                 (Some(Frame::Part { data, last }), Rule::Hash) => {

@@ -31,7 +31,7 @@ type Moves = FxHashMap<(StageId, u32, AttemptId), (Instant, ExecutorId)>;
 pub struct JobStore {
     pub disk: Arc<Disk>,
     outputs: Mutex<FxHashMap<StageId, StageOutputs>>,
-    /// When output last moved, and where to. It is news only to tasks that were launched before then.
+    /// When output last moved, and where to. It is news only to tasks that were dispatched before then.
     pub moved: watch::Sender<Moves>,
 }
 

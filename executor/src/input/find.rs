@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use gangway_common::plan::{is_object_uri, is_uri};
 use gangway_common::questions::Origin;
 
+use super::Found;
 use super::wildcards::{check_results, glob};
 
 /// Where a relative path is looked for.
@@ -15,12 +16,6 @@ pub struct Folders {
     /// Where tasks run among their artifacts, if they have any. It comes first.
     pub artifacts: Option<PathBuf>,
     pub job: PathBuf,
-}
-
-/// A file, and where this executor has it just now. For an object that is its URI.
-pub struct Found {
-    pub origin: Origin,
-    pub path: PathBuf,
 }
 
 impl Folders {

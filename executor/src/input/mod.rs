@@ -11,19 +11,25 @@ mod wildcards;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gangway_common::plan::Records;
 use gangway_common::questions::{Input, InputFile, Origin};
 
 pub use cut::Cut;
-pub use find::{Folders, Found, real_paths};
+pub use find::{Folders, real_paths};
 pub use items::{from_globs, from_lines};
 pub use survey::survey;
 
 /// The end of a file whose length after decompression is not known.
 const END: u64 = u64::MAX;
+
+/// A file, and where this executor has it just now. For an object that is its URI.
+pub struct Found {
+    pub origin: Origin,
+    pub path: PathBuf,
+}
 
 /// The files of `input`, laid end to end.
 pub struct Laid {

@@ -13,11 +13,10 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::newest::Newest;
-use super::pipes::Chunks;
 use super::{Task, failed};
 use crate::exchange::Outlets;
-use crate::keeper::lease;
 use crate::output::Part;
+use crate::sandbox::Chunks;
 
 /// Past its head, a log is sent no more often than this, and no faster than one tail a second.
 const LOG_PACE: Duration = Duration::from_millis(50);
@@ -95,7 +94,8 @@ impl Task {
     async fn pass_on(&self, stdout: &mut Chunks, reading: &Reading) -> Result<Written, Outcome> {
         let broken = |error| Outcome::Interrupted(format!("cannot read its output: {error}"));
         let (stage, layout) = (self.stage(), self.member.as_ref().map(|member| &*member.layout));
-        let open = || Outlets::open(&self.worker.exchange, &self.program.plan, self.id, layout).map(Box::new);
+        let open =
+            || Outlets::open(&self.services.exchange, &self.program.plan, self.id, layout).map(Box::new);
         let mut outlets = (!stage.readers.is_empty()).then(open).transpose()?;
         let mut part = match &stage.output {
             Some(output) => Some(
@@ -135,13 +135,10 @@ impl Task {
             Box::pin(outlets.finish()).await?;
         }
         // Once the lease has run out, another attempt may have put its own file there.
-        let has_lease = async {
-            while lease::read(&self.worker.work_dir.lock).is_ok_and(|until| until <= lease::now()) {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        };
         if let Some(part) = part {
-            Box::pin(part.finish(has_lease)).await.map_err(|error| failed(self.unwritable(error)))?;
+            Box::pin(part.finish(self.services.sandbox.lease().until_held()))
+                .await
+                .map_err(|error| failed(self.unwritable(error)))?;
         }
         Ok(Outcome::Succeeded { digest })
     }
@@ -197,8 +194,8 @@ impl Task {
     }
 
     async fn send(&self, stream: Stream, bytes: Bytes) {
-        self.worker.outbox.push_output(Output { id: self.id, stream, bytes }).await;
-        self.worker.outbox.flush();
+        self.services.outbox.push_output(Output { id: self.id, stream, bytes }).await;
+        self.services.outbox.flush();
     }
 
     /// For a task that has ended, with all that it wrote.
@@ -208,7 +205,7 @@ impl Task {
             .into_iter()
             .filter(|(_, bytes)| !bytes.is_empty())
         {
-            self.worker.outbox.push_output(Output { id: self.id, stream, bytes: bytes.into() }).await;
+            self.services.outbox.push_output(Output { id: self.id, stream, bytes: bytes.into() }).await;
         }
         Outcome::Succeeded { digest }
     }

@@ -4,64 +4,22 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use gangway_common::plan::{Edge, Partition, Records};
+use gangway_common::plan::{Edge, Partition};
 use gangway_common::protocol::Outcome;
 use gangway_common::questions::{InputFile, Origin};
-use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
 use super::named::NamedInputs;
+use super::port::{Port, Short, Sink};
 use super::spool::{self, Hunger};
 use super::{Task, failed};
 use crate::exchange::{EdgeWriter, Fetch, Inbox, ScratchFile, disk_failure};
 use crate::input::{self, Cut};
 use crate::off_loop;
-use crate::records::{Headers, announce};
+use crate::records::announce;
 
 /// Stands for the files of `input`, among the writers of CSV headers.
 const FILES: EdgeWriter = (u32::MAX, 0);
-
-/// Why feeding stopped short.
-pub(super) enum Short {
-    /// The task has closed its input, which it is free to do.
-    Closed,
-    Fault(Outcome),
-}
-
-impl From<Outcome> for Short {
-    fn from(outcome: Outcome) -> Short {
-        Short::Fault(outcome)
-    }
-}
-
-enum Sink {
-    Pipe(Sender),
-    File(ScratchFile),
-}
-
-/// One input of a task.
-pub(super) struct Port<'a> {
-    task: &'a Task,
-    sink: Sink,
-    headers: Headers,
-}
-
-impl Port<'_> {
-    pub async fn write(&mut self, from: EdgeWriter, mut data: Bytes) -> Result<(), Short> {
-        let stage = self.task.stage();
-        let format = stage.from.get(from.0 as usize).map_or(stage.format(), Edge::format);
-        if format.records == Records::Csv {
-            data = self
-                .headers
-                .pass(from, data, format.separator)
-                .map_err(|cause| failed(format!("in its input, {cause}")))?;
-        }
-        match &mut self.sink {
-            Sink::Pipe(pipe) => pipe.write_all(&data).await.map_err(|_| Short::Closed),
-            Sink::File(file) => Ok(file.append(data).await.map(drop).map_err(disk_failure)?),
-        }
-    }
-}
 
 fn unless_closed(fed: Result<(), Short>) -> Result<(), Outcome> {
     match fed {
@@ -85,12 +43,15 @@ impl Task {
         inbox: Option<Inbox>,
         hunger: Option<&Hunger>,
     ) -> Result<(), Outcome> {
-        let mut port = Port { task: self, sink: Sink::Pipe(pipe), headers: Headers::default() };
+        let mut port = Port::new(self.stage(), Sink::Pipe(pipe));
         let feed = async {
             let mut inbox = match (inbox, hunger) {
                 (None, _) => return self.feed_stored(&mut port, is_stdin).await,
                 (Some(inbox), Some(hunger)) => {
-                    return spool::pass_on(self, inbox, &mut port, hunger, is_stdin).await;
+                    let (exchange, port) = (&self.services.exchange, &mut port);
+                    let stored = async move { self.feed_stored(port, is_stdin).await.map(|()| port) };
+                    return spool::pass_on(inbox, hunger, || exchange.scratch_file(self.id.job), stored)
+                        .await;
                 }
                 (Some(inbox), None) => inbox,
             };
@@ -104,7 +65,7 @@ impl Task {
     }
 
     /// What stdin gets before its pipelined edges.
-    pub(super) async fn feed_stored(&self, port: &mut Port<'_>, is_stdin: bool) -> Result<(), Short> {
+    async fn feed_stored(&self, port: &mut Port<'_>, is_stdin: bool) -> Result<(), Short> {
         if is_stdin {
             self.feed_files(port).await?;
             for (position, edge) in self.materialized().filter(|(_, edge)| edge.name.is_none()) {
@@ -124,7 +85,7 @@ impl Task {
                 named.bait = Some(self.empty_file().await?);
             }
             let file = self.empty_file().await?;
-            let mut port = Port { task: self, sink: Sink::File(file), headers: Headers::default() };
+            let mut port = Port::new(self.stage(), Sink::File(file));
             unless_closed(Box::pin(self.feed_materialized(&mut port, position, edge)).await)?;
             if let Sink::File(file) = port.sink {
                 named.files.push((variable_for(name), file));
@@ -134,7 +95,7 @@ impl Task {
     }
 
     async fn empty_file(&self) -> Result<ScratchFile, Outcome> {
-        let mut file = self.worker.exchange.scratch_file(self.id.job);
+        let mut file = self.services.exchange.scratch_file(self.id.job);
         file.append(Bytes::new()).await.map_err(disk_failure)?;
         Ok(file)
     }
@@ -164,7 +125,7 @@ impl Task {
             Origin::Object(..) => (PathBuf::new(), None),
             Origin::Fetched(remote) => {
                 let (_, cached) =
-                    self.worker.cache.get(remote, false).await.map_err(|cause| self.lacks(cause))?;
+                    self.services.cache.get(remote, false).await.map_err(|cause| self.lacks(cause))?;
                 (cached.file(), Some(cached))
             }
         };
@@ -203,7 +164,7 @@ impl Task {
         let partition =
             if matches!(edge.partition, Partition::Hash | Partition::Spread) { task.index } else { 0 };
         let mut fetch = Fetch::new(
-            &self.worker.exchange,
+            &self.services.exchange,
             self.id.job,
             edge.writer,
             outlet as u32,

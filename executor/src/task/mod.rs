@@ -4,13 +4,11 @@ mod capture;
 mod feed;
 mod named;
 mod newest;
-mod pipes;
 mod pmi;
-mod program;
+mod port;
 mod provisions;
 mod ranks;
-mod script;
-mod shutdown;
+mod spec;
 mod spool;
 mod supervise;
 
@@ -25,18 +23,18 @@ use gangway_common::protocol::{
 use gangway_common::{StageId, TaskAttempt};
 use tokio::sync::watch;
 
-pub use program::Program;
 pub use provisions::{Provisions, provide};
 pub use ranks::Ranks;
 
 use crate::exchange::{Inbox, InboxRegistration};
 use crate::input::Laid;
-use crate::keeper::Keeper;
+use crate::program::Program;
+use crate::sandbox::Keeper;
+use crate::services::Services;
 use crate::shares::{Steering, Wish, unless_stopped};
-use crate::worker::Worker;
 
 pub struct Task {
-    pub worker: Arc<Worker>,
+    pub services: Arc<Services>,
     pub program: Arc<Program>,
     pub id: TaskAttempt,
     pub number: u32,
@@ -75,7 +73,7 @@ fn unstarted(error: &io::Error) -> Outcome {
 impl Task {
     pub async fn provide_and_run(mut self, mut steering: watch::Receiver<Steering>) -> bool {
         unless_stopped(&mut steering, provide(std::slice::from_mut(&mut self))).await;
-        let keeper = self.worker.keepers.take().await;
+        let keeper = self.services.sandbox.keeper().await;
         self.run(keeper, steering).await
     }
 
@@ -86,12 +84,12 @@ impl Task {
         });
         if matches!(outcome, Outcome::Failed(_) | Outcome::Unstarted(_) | Outcome::Interrupted(_)) {
             // First, since a failure on an unhealthy machine costs no retry.
-            unless_stopped(&mut steering, Box::pin(self.worker.health.check(&self.worker.outbox))).await;
+            unless_stopped(&mut steering, Box::pin(self.services.health.check(&self.services.outbox))).await;
         }
         let succeeded = matches!(outcome, Outcome::Succeeded { .. });
         if !succeeded {
-            for (peer, cause) in self.worker.exchange.peers.take_unreachable() {
-                self.worker.outbox.push(Report::Unreachable { peer, cause });
+            for (peer, cause) in self.services.exchange.peers.take_unreachable() {
+                self.services.outbox.push(Report::Unreachable { peer, cause });
             }
         }
         self.report(outcome, ran);
@@ -104,8 +102,8 @@ impl Task {
         let (id, gang, (ran, usage)) = (self.id, self.member.is_some(), ran.unzip());
         let ran = ran.unwrap_or_default();
         let held = HeldAttempt { id, number: self.number, gang, ran, state: HeldState::Running };
-        self.worker.outbox.push_end(Report::Ended { id, outcome, ran, usage }, held);
-        self.worker.shares.remove(id);
+        self.services.outbox.push_end(Report::Ended { id, outcome, ran, usage }, held);
+        self.services.shares.remove(id);
     }
 
     async fn start(
@@ -129,11 +127,11 @@ impl Task {
         };
         match named {
             Ok(named) => {
-                self.write_script().await?;
+                self.program.write_script(self.id.task.stage, &self.services.work_dir).await?;
                 self.supervise(keeper, &named, steering).await
             }
             Err(outcome) => {
-                self.worker.keepers.give_back(keeper);
+                self.services.sandbox.give_back(keeper);
                 Ok((outcome, None))
             }
         }

@@ -20,7 +20,7 @@ pub struct Provisions {
 pub async fn provide(tasks: &mut [Task]) {
     let needs = |task: &Task| task.stage().resources.of(GPU);
     let mut taken = match (tasks.first(), tasks.iter().map(needs).sum()) {
-        (Some(first), total @ 1..) => first.worker.gpus.take(total).await,
+        (Some(first), total @ 1..) => first.services.gpus.take(total).await,
         _ => Vec::new(),
     };
     let shares_a_list = |one: &Task, next: &Task| one.id.task.stage == next.id.task.stage && one.stage().gang;
@@ -44,10 +44,10 @@ pub async fn provide(tasks: &mut [Task]) {
 impl Task {
     async fn fetch_provisions(&mut self) -> Result<(), String> {
         let look_up =
-            |name: &String| Ok((name.clone(), secrets::look_up(name, self.worker.secrets_dir.as_deref())?));
+            |name: &String| Ok((name.clone(), secrets::look_up(name, self.services.secrets_dir.as_deref())?));
         self.provisions.secrets = self.stage().secrets.iter().map(look_up).collect::<Result<_, String>>()?;
         if !self.artifacts.is_empty() {
-            let folder = Box::pin(self.worker.cache.assemble(std::mem::take(&mut self.artifacts))).await?;
+            let folder = Box::pin(self.services.cache.assemble(std::mem::take(&mut self.artifacts))).await?;
             if !folder.root().join(&self.stage().subfolder).is_dir() {
                 return Err(format!(
                     "its artifacts have no folder `{}` for `workdir`",

@@ -11,8 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc};
 
-use super::Task;
-use super::feed::{Port, Short};
+use super::port::{Port, Short};
 use crate::exchange::{Inbox, Kept, ScratchFile, disk_failure};
 
 /// How long an input has to stand still before it counts as not being read.
@@ -45,12 +44,12 @@ enum Waiting<'a> {
     OnDisk(Arc<Mutex<ScratchFile>>, Kept),
 }
 
-pub(super) async fn pass_on(
-    task: &Task,
+/// `port` gives the port once what comes before the pipelined edges has been written to it.
+pub(super) async fn pass_on<'a, 'b: 'a>(
     mut inbox: Inbox,
-    port: &mut Port<'_>,
     hunger: &Hunger,
-    is_stdin: bool,
+    scratch_file: impl Fn() -> ScratchFile,
+    port: impl Future<Output = Result<&'a mut Port<'b>, Short>>,
 ) -> Result<(), Short> {
     let memory = &Semaphore::new(PIECES_IN_MEMORY);
     let (queue, mut queued) = mpsc::unbounded_channel();
@@ -64,9 +63,7 @@ pub(super) async fn pass_on(
             let mut room = memory.try_acquire().ok();
             while room.is_none() && !(spilling.is_some() && is_needed()) {
                 room = tokio::time::timeout(PATIENCE, memory.acquire()).await.ok().and_then(Result::ok);
-                spilling = room
-                    .is_none()
-                    .then(|| Arc::new(Mutex::new(task.worker.exchange.scratch_file(task.id.job))));
+                spilling = room.is_none().then(|| Arc::new(Mutex::new(scratch_file())));
             }
             let waiting = match (room, spilling.take()) {
                 (Some(room), _) => Waiting::InMemory(data, room),
@@ -82,7 +79,7 @@ pub(super) async fn pass_on(
         Ok(())
     };
     let give_out = async {
-        task.feed_stored(port, is_stdin).await?;
+        let port = port.await?;
         while let Some((from, waiting)) = queued.recv().await {
             match waiting {
                 Waiting::InMemory(data, _room) => port.write(from, data).await?,

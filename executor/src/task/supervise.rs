@@ -1,6 +1,7 @@
 //! Runs a task's process to its end, and says what that end means.
 
 use std::io;
+use std::time::Duration;
 
 use futures::future::{Fuse, FusedFuture};
 use futures::stream::FuturesUnordered;
@@ -12,12 +13,14 @@ use tokio::sync::watch;
 use super::capture::Reading;
 use super::feed::variable_for;
 use super::named::NamedInputs;
-use super::pipes::{Chunks, Pipes};
 use super::spool::Hunger;
-use super::{Ran, Task, pmi, shutdown, unstarted};
+use super::{Ran, Task, pmi, unstarted};
 use crate::artifacts::PrivateFolder;
-use crate::keeper::{Command, End, Event, Exit, Keeper};
+use crate::sandbox::{End, Event, Exit, Keeper, Pipes, Steer};
 use crate::shares::{Steering, Wish};
+
+/// How long after a task's keeper the executor itself may get the signal to leave.
+const OWN_SIGNAL: Duration = Duration::from_secs(1);
 
 /// Why the executor itself ended a task.
 enum Halt {
@@ -36,19 +39,22 @@ impl Task {
         let mut inboxes =
             self.member.as_mut().map(|member| std::mem::take(&mut member.inboxes)).unwrap_or_default();
         let this = &*self;
-        let names = inboxes.iter().filter_map(|inbox| inbox.name.as_ref());
-        let (Pipes { inputs, pmi }, theirs) = match Pipes::new(this.stage(), names) {
+        let stage = this.stage();
+        let has_stdin = !stage.input.is_empty() || stage.from.iter().any(|edge| edge.name.is_none());
+        let named_inboxes = inboxes.iter().map(|inbox| inbox.name.clone()).filter(Option::is_some);
+        let names: Vec<_> = has_stdin.then_some(None).into_iter().chain(named_inboxes).collect();
+        let mut spec = this.spec(&steering.borrow().ports);
+        spec.inputs = names.iter().map(|name| name.as_deref().map(variable_for)).collect();
+        for (variable, file) in &named.files {
+            spec.env.push((variable.clone(), file.path()?.to_string_lossy().into_owned()));
+        }
+        let (Pipes { inputs, pmi }, ends) = match Pipes::new(&spec) {
             Ok(pipes) => pipes,
             Err(error) => return Ok((unstarted(&error), None)),
         };
-        let mut spawn = this.spawn(&steering.borrow().ports);
-        spawn.inputs = inputs.iter().map(|(name, _)| name.as_deref().map(variable_for)).collect();
-        for (variable, file) in &named.files {
-            spawn.env.push((variable.clone(), file.path()?.to_string_lossy().into_owned()));
-        }
-        keeper.send(&Command::Spawn(spawn), theirs).await?;
+        this.services.sandbox.spawn(&mut keeper, spec, ends).await?;
         if this.stage().pausable {
-            this.worker.shares.note_pausable(this.id, keeper.pid);
+            this.services.shares.note_pausable(this.id, keeper.gauge());
         }
         if steering.borrow().wish != Wish::Run {
             steering.mark_changed();
@@ -57,7 +63,7 @@ impl Task {
         let (stdout_reading, hunger) = (Reading::new(), (inboxes.len() > 1).then(Hunger::default));
         // Boxed, so that the many tasks which exchange nothing do not carry these large futures.
         let mut feeding = FuturesUnordered::new();
-        for (position, (name, pipe)) in inputs.into_iter().enumerate() {
+        for (position, (name, pipe)) in names.into_iter().zip(inputs).enumerate() {
             let inbox = inboxes.extract_if(.., |inbox| inbox.name == name).next();
             feeding.push(
                 this.feed(name.is_none(), pipe, inbox, hunger.as_ref())
@@ -65,7 +71,7 @@ impl Task {
             );
         }
         let serve =
-            |(socket, ranks)| Box::pin(pmi::serve(socket, this.id, ranks, &this.worker.exchange)).fuse();
+            |(socket, ranks)| Box::pin(pmi::serve(socket, this.id, ranks, &this.services.exchange)).fuse();
         let mut serving = pmi.zip(this.ranks()).map_or_else(Fuse::terminated, serve);
         let folder = this.provisions.folder.as_ref();
         let mut cleaning =
@@ -77,30 +83,26 @@ impl Task {
         let exit = loop {
             let mut halt_for = |cause| {
                 halt.get_or_insert(cause);
-                Command::Stop
+                Steer::Stop
             };
-            let command = tokio::select! {
+            let steer = tokio::select! {
                 biased;
                 event = keeper.next_event() => match event {
-                    Ok((Event::Streams, pipes)) => match Chunks::of_both(pipes) {
-                        Ok([stdout, stderr]) => {
-                            reading = Box::pin(this.read_stdout(stdout, &stdout_reading)).fuse();
-                            logging = Box::pin(this.read_stderr(stderr)).fuse();
-                            continue;
-                        }
-                        Err(error) => break Err(error),
-                    },
-                    Ok((Event::Whole(exit, written), _)) => {
+                    Ok(Event::Streams([stdout, stderr])) => {
+                        reading = Box::pin(this.read_stdout(stdout, &stdout_reading)).fuse();
+                        logging = Box::pin(this.read_stderr(stderr)).fuse();
+                        continue;
+                    }
+                    Ok(Event::Whole(exit, written)) => {
                         whole = Some(written);
                         break Ok(exit);
                     }
-                    Ok((Event::Exit(exit), _)) => break Ok(exit),
-                    Ok((Event::Signalled(_), _)) => continue,
+                    Ok(Event::Exit(exit)) => break Ok(exit),
                     Err(error) => break Err(error),
                 },
                 Ok(()) = steering.changed() => match steering.borrow().wish {
-                    Wish::Wait | Wish::Run => Command::Resume,
-                    Wish::Pause => Command::Pause,
+                    Wish::Wait | Wish::Run => Steer::Resume,
+                    Wish::Pause => Steer::Pause,
                     Wish::Stop => halt_for(Halt::Fault(Outcome::Stopped)),
                 },
                 () = &mut logging => continue,
@@ -113,13 +115,13 @@ impl Task {
                     Err(outcome) => halt_for(Halt::Fault(outcome)),
                 },
                 Some(fed) = feeding.next() => {
-                    fed.map_or_else(|outcome| halt_for(Halt::Fault(outcome)), Command::CloseInput)
+                    fed.map_or_else(|outcome| halt_for(Halt::Fault(outcome)), Steer::CloseInput)
                 }
                 cause = &mut cleaning => halt_for(Halt::Fault(Outcome::Interrupted(cause))),
                 never = &mut renewing => match never {},
                 outcome = &mut serving => halt_for(Halt::Fault(outcome)),
             };
-            if let Err(error) = keeper.send(&command, Vec::new()).await {
+            if let Err(error) = keeper.steer(steer).await {
                 break Err(error);
             }
         };
@@ -137,12 +139,13 @@ impl Task {
             halt = Some(Halt::Fault(Outcome::Interrupted(cause)));
         }
         let mut verdict = this.judge(&exit.end, halt);
-        if let Ok(()) | Err(Outcome::Failed(_) | Outcome::Stopped) = verdict {
-            verdict =
-                shutdown::loss(&this.worker, &mut keeper, &exit, verdict.is_err()).await.map_or(verdict, Err);
+        if let Ok(()) | Err(Outcome::Failed(_) | Outcome::Stopped) = verdict
+            && keeper.was_shut_down(&exit, verdict.is_err(), &this.services.leaving).await
+        {
+            verdict = Err(this.loss_to_shutdown().await);
         }
-        let Exit { end, ran, strays, mut usage, .. } = exit;
-        this.worker.keepers.give_back(keeper);
+        let Exit { end, ran, strays, usage, .. } = exit;
+        this.services.sandbox.give_back(keeper);
         if !logging.is_terminated() {
             logging.await;
         }
@@ -150,7 +153,6 @@ impl Task {
             this.log(format!("the command exited and left processes behind; ended {strays} of them")).await;
         }
 
-        usage.exit_code = if let End::Code(code) = end { Some(code as u8) } else { None };
         let finish = async {
             if let Some(written) = whole {
                 let succeeded = this.send_whole(written).await;
@@ -180,6 +182,14 @@ impl Task {
             outcome => outcome,
         };
         Ok((outcome, Some((ran, usage))))
+    }
+
+    /// From an executor that is leaving, a stop is a loss that also excuses the failures of the task's gang.
+    async fn loss_to_shutdown(&self) -> Outcome {
+        match tokio::time::timeout(OWN_SIGNAL, self.services.leaving.cancelled()).await {
+            Ok(()) => Outcome::Stopped,
+            Err(_) => Outcome::Interrupted(format!("its keeper on {} was told to end", self.services.name)),
+        }
     }
 
     fn judge(&self, end: &End, halt: Option<Halt>) -> Result<(), Outcome> {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use gangway_common::protocol::Usage;
 use rustix::process::{Pid, getpid};
 
-use super::{Handling, tree};
+use crate::sandbox::exit::Handling;
+use crate::sandbox::tree;
 
 /// The kernel knows each process's own peak. That of several together has to be sampled.
 const SAMPLES: Duration = Duration::from_millis(500);

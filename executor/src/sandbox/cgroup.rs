@@ -1,18 +1,20 @@
 //! The executor's memory cgroup: what it allows, and limits for tasks where the executor may divide it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
-use serde::{Deserialize, Serialize};
 
 /// The cgroup under which tasks get theirs.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, prost::Message)]
 pub struct Delegated {
-    folder: PathBuf,
+    #[prost(bytes = "vec", tag = 1)]
+    folder: Vec<u8>,
     /// Version 2, as opposed to version 1's memory hierarchy.
+    #[prost(bool, tag = 2)]
     unified: bool,
 }
 
@@ -68,19 +70,23 @@ pub fn memory_limit() -> Option<u64> {
 }
 
 impl Delegated {
-    /// Call it before any child process is started.
+    /// Call it before any child process is spawned.
     pub fn claim() -> io::Result<Delegated> {
         let Own { folder, unified, .. } = Own::find()?;
-        let delegated = Delegated { folder, unified };
+        let delegated = Delegated { folder: folder.into_os_string().into_encoded_bytes(), unified };
         if unified {
             delegated.step_aside()?;
         }
         delegated.limit(1 << 30).map(|_| delegated)
     }
 
+    fn folder(&self) -> &Path {
+        OsStr::from_bytes(&self.folder).as_ref()
+    }
+
     /// A version 2 cgroup cannot both hold processes and limit its children.
     fn step_aside(&self) -> io::Result<()> {
-        let read = |file| fs::read_to_string(self.folder.join(file));
+        let read = |file| fs::read_to_string(self.folder().join(file));
         if read("cgroup.subtree_control")?.contains("memory") {
             return Ok(());
         }
@@ -89,13 +95,13 @@ impl Delegated {
                 "its cgroup is shared with other processes, or has no memory controller",
             ));
         }
-        fs::create_dir_all(self.folder.join("executor"))?;
-        fs::write(self.folder.join("executor/cgroup.procs"), "0")?;
-        fs::write(self.folder.join("cgroup.subtree_control"), "+memory")
+        fs::create_dir_all(self.folder().join("executor"))?;
+        fs::write(self.folder().join("executor/cgroup.procs"), "0")?;
+        fs::write(self.folder().join("cgroup.subtree_control"), "+memory")
     }
 
     pub(super) fn limit(&self, bytes: u64) -> io::Result<Limit> {
-        let folder = tempfile::Builder::new().prefix("gangway-task-").tempdir_in(&self.folder)?.keep();
+        let folder = tempfile::Builder::new().prefix("gangway-task-").tempdir_in(self.folder())?.keep();
         let (limit, bytes) = (Limit { folder, unified: self.unified }, bytes.to_string());
         let set = |file, value: &str| fs::write(limit.folder.join(file), value);
         // Swap would let a task take more than it asked for. Not every kernel has these settings.

@@ -4,45 +4,59 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use bytes::{Bytes, BytesMut};
-use gangway_common::plan::Stage;
 use rustix::fs::{OFlags, fcntl_setfl};
-
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::keeper::{DATA_PIPE_BYTES, pipe};
+use super::Spec;
 
+/// The size of pipes that carry data between stages. The default would cost four times the wake-ups.
+const DATA_PIPE_BYTES: usize = 256 << 10;
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
+
+/// The reading end, and the writing end.
+pub(super) fn pipe(for_data: bool) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    if for_data {
+        // It can be refused past a per-user limit, and then the pipe is only slower.
+        _ = fcntl_setpipe_size(&reader, DATA_PIPE_BYTES);
+    }
+    Ok((reader, writer))
+}
 
 /// The executor's ends of what it makes. The keeper makes stdout and stderr.
 pub struct Pipes {
-    /// Each with its name, or none for stdin.
-    pub inputs: Vec<(Option<String>, Sender)>,
+    /// In the order of [`Spec::inputs`].
+    pub inputs: Vec<Sender>,
     pub pmi: Option<UnixStream>,
 }
 
+/// The files for the keeper, in the order that it expects them.
+pub struct TaskEnds(Vec<OwnedFd>);
+
+impl TaskEnds {
+    pub(super) fn into_files(self) -> Vec<OwnedFd> {
+        self.0
+    }
+}
+
 impl Pipes {
-    /// Also returns the files for the keeper, in the order that it expects them.
-    pub fn new<'a>(
-        stage: &Stage,
-        named: impl Iterator<Item = &'a String>,
-    ) -> io::Result<(Pipes, Vec<OwnedFd>)> {
-        let mut theirs = Vec::new();
-        let has_stdin = !stage.input.is_empty() || stage.from.iter().any(|edge| edge.name.is_none());
-        let mut inputs = Vec::new();
-        for name in has_stdin.then_some(None).into_iter().chain(named.cloned().map(Some)) {
+    pub fn new(spec: &Spec) -> io::Result<(Pipes, TaskEnds)> {
+        let (mut theirs, mut inputs) = (Vec::new(), Vec::new());
+        for _ in &spec.inputs {
             let (their_end, ours) = pipe(true)?;
             theirs.extend([their_end, ours.try_clone()?]);
-            inputs.push((name, Sender::from_owned_fd_unchecked(nonblocking(ours)?)?));
+            inputs.push(Sender::from_owned_fd_unchecked(nonblocking(ours)?)?);
         }
         let mut pmi = None;
-        if stage.gang {
+        if spec.pmi {
             let (ours, their_end) = std::os::unix::net::UnixStream::pair()?;
             theirs.push(their_end.into());
             pmi = Some(UnixStream::from_std(nonblocking(ours.into())?.into())?);
         }
-        Ok((Pipes { inputs, pmi }, theirs))
+        Ok((Pipes { inputs, pmi }, TaskEnds(theirs)))
     }
 }
 
@@ -60,7 +74,7 @@ pub struct Chunks {
 
 impl Chunks {
     /// Fewer come from the keeper only when this process has run out of descriptors.
-    pub fn of_both(pipes: Vec<OwnedFd>) -> io::Result<[Chunks; 2]> {
+    pub(super) fn of_both(pipes: Vec<OwnedFd>) -> io::Result<[Chunks; 2]> {
         let [stdout, stderr] = pipes.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
         Ok([Chunks::new(stdout)?, Chunks::new(stderr)?])
     }

@@ -1,4 +1,4 @@
-//! Starts a task's process.
+//! Spawns a task's process.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, Read};
@@ -8,25 +8,12 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use rustix::process::{Pid, getpid};
 
-use super::cgroup::Limit;
-use super::launcher::{Launcher, Process};
-use super::wire::Spawn;
-
-/// The size of pipes that carry data between stages. The default would cost four times the wake-ups.
-pub const DATA_PIPE_BYTES: usize = 256 << 10;
-
-/// The reading end, and the writing end.
-pub fn pipe(for_data: bool) -> io::Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-    if for_data {
-        // It can be refused past a per-user limit, and then the pipe is only slower.
-        _ = fcntl_setpipe_size(&reader, DATA_PIPE_BYTES);
-    }
-    Ok((reader, writer))
-}
+use super::vfork::{Process, Vfork};
+use crate::sandbox::cgroup::Limit;
+use crate::sandbox::pipes::pipe;
+use crate::sandbox::wire::{Memory, Spawn};
 
 /// All that two pipes hold, unless something can still write to them.
 pub fn read_closed(pipes: &[OwnedFd]) -> io::Result<Option<[Vec<u8>; 2]>> {
@@ -81,7 +68,7 @@ impl Files {
 pub struct Spawner {
     null: OwnedFd,
     inherited: Vec<(OsString, CString)>,
-    launcher: Launcher,
+    vfork: Vfork,
 }
 
 impl Spawner {
@@ -95,17 +82,17 @@ impl Spawner {
         Ok(Spawner {
             null: std::fs::File::open("/dev/null")?.into(),
             inherited: std::env::vars_os().filter_map(entry).collect(),
-            launcher: Launcher::new(),
+            vfork: Vfork::new(),
         })
     }
 
     /// `files` must be kept while the task runs, since that is where it finds its named inputs.
-    pub fn start(&mut self, spawn: &Spawn, files: &mut Files) -> Result<(Pid, Option<Limit>), String> {
+    pub fn spawn(&mut self, spawn: &Spawn, files: &mut Files) -> Result<(Pid, Option<Limit>), String> {
         let (mut stdin, mut more, pmi) = (None, Vec::new(), files.pmi.take());
         for (variable, input) in spawn.inputs.iter().zip(&mut files.inputs) {
-            match (variable, &*input) {
+            match &*input {
                 // Unlike /dev/fd, this works in processes that have not inherited the descriptor.
-                (Some(variable), Some(file)) => {
+                Some(file) if !variable.is_empty() => {
                     more.push((variable.clone(), format!("/proc/{}/fd/{}", getpid(), file.as_raw_fd())))
                 }
                 _ => stdin = input.take(),
@@ -113,16 +100,18 @@ impl Spawner {
         }
         let inheritable = pmi.as_ref().filter(|socket| fcntl_setfd(socket, FdFlags::empty()).is_ok());
         more.extend(inheritable.map(|socket| ("PMI_FD".into(), socket.as_raw_fd().to_string())));
-        let limit = spawn
-            .memory
-            .as_ref()
-            .map(|(cgroup, bytes)| cgroup.limit(*bytes).and_then(|limit| Ok((limit.members()?, limit))));
+        let limit = spawn.memory.as_ref().map(|Memory { cgroup, bytes }| {
+            cgroup.limit(*bytes).and_then(|limit| Ok((limit.members()?, limit)))
+        });
         let (cgroup, limit) =
             limit.transpose().map_err(|error| format!("cannot limit its memory: {error}"))?.unzip();
         // Of two with one name, the later counts.
-        let own: FxHashMap<&OsStr, &str> =
-            spawn.env.iter().chain(&more).map(|(name, value)| (name.as_ref(), value.as_str())).collect();
-        let mut launch = || {
+        let given = spawn.env.iter().map(|variable| (&variable.name, &variable.value));
+        let own: FxHashMap<&OsStr, &str> = given
+            .chain(more.iter().map(|(name, value)| (name, value)))
+            .map(|(name, value)| (name.as_ref(), value.as_str()))
+            .collect();
+        let mut run = || {
             let entries = own
                 .iter()
                 .map(|(name, value)| CString::new([name.as_encoded_bytes(), b"=", value.as_bytes()].concat()))
@@ -130,7 +119,7 @@ impl Spawner {
             let inherited =
                 self.inherited.iter().filter(|(name, _)| !own.contains_key(&**name)).map(|(_, entry)| entry);
             let path = own.get(OsStr::new("PATH")).map(OsString::from).or_else(|| std::env::var_os("PATH"));
-            self.launcher.launch(&Process {
+            self.vfork.spawn(&Process {
                 candidates: candidates(&spawn.arguments[0], path)?,
                 arguments: spawn
                     .arguments
@@ -144,7 +133,7 @@ impl Spawner {
                 cgroup: cgroup.as_ref().map(AsFd::as_fd),
             })
         };
-        launch().map(|pid| (pid, limit)).map_err(|error| describe(spawn, &error))
+        run().map(|pid| (pid, limit)).map_err(|error| describe(spawn, &error))
     }
 }
 

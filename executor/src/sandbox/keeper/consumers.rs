@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, open, stat};
 use rustix::process::{Pid, getpid};
 
-use super::tree;
+use crate::sandbox::tree;
 
 pub struct Consumers {
     /// The task's own inputs, which any process may have inherited.

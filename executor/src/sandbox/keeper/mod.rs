@@ -1,19 +1,27 @@
 //! The keeper process itself.
 
+mod consumers;
+mod link;
+mod meter;
+mod spawn;
+mod vfork;
+
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
+use gangway_proto::time::uptime;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getrlimit, setrlimit};
 
+use self::consumers::Consumers;
+use self::link::Link;
+use self::meter::Meter;
+use self::spawn::{Files, Spawner, read_closed};
 use super::cgroup::Limit;
-use super::consumers::Consumers;
-use super::link::Link;
-use super::meter::Meter;
-use super::spawn::{Files, Spawner, read_closed};
-use super::wire::{Command, End, Event, Exit, Spawn};
+use super::exit::{End, Exit};
+use super::wire::{Command, News, Spawn, Whole};
 use super::{lease, tree};
 
 /// How long processes that outlive the command get to finish by themselves.
@@ -39,15 +47,15 @@ pub fn run() -> io::Result<()> {
     let (mut link, mut spawner) = (Link::new()?, Spawner::new()?);
     loop {
         let (spawn, files) = match link.receive()? {
-            (Command::Spawn(spawn), files) => (spawn, files),
-            (Command::Check, _) => {
-                link.send(&Event::Signalled(link.is_signalled()), &[])?;
+            (Some(Command::Spawn(spawn)), files) => (spawn, files),
+            (Some(Command::Check(())), _) => {
+                link.send(News::Signalled(link.is_signalled()), &[])?;
                 continue;
             }
             _ => continue,
         };
         match Task::supervise(&mut link, &mut spawner, spawn, files) {
-            Ok(last) => link.send(&last, &[])?,
+            Ok(last) => link.send(last, &[])?,
             Err(error) => {
                 kill_all();
                 return Err(error);
@@ -92,7 +100,7 @@ impl Task {
         spawner: &mut Spawner,
         spawn: Spawn,
         files: Vec<OwnedFd>,
-    ) -> io::Result<Event> {
+    ) -> io::Result<News> {
         let (mut files, writers) = Files::sort(&spawn, files)?;
         link.inputs = writers;
         let mut task = Task {
@@ -113,24 +121,24 @@ impl Task {
             limit: None,
         };
         // An order that was long on its way can be for a task that already runs elsewhere.
-        while task.end.is_none() && task.lease_has_lapsed(lease::now())? {
+        while task.end.is_none() && task.lease_has_lapsed(uptime())? {
             task.obey(link.wait(Some(RECHECK))?);
         }
         if task.end.is_none() {
-            match spawner.start(&task.spawn, &mut files) {
+            match spawner.spawn(&task.spawn, &mut files) {
                 Ok((leader, limit)) => (task.leader, task.limit) = (Some(leader), limit),
                 Err(cause) => task.end = Some(End::NotStarted(cause)),
             }
         }
-        let (mut now, mut streams) = (lease::now(), Some(files.take_streams()));
+        let (mut now, mut streams) = (uptime(), Some(files.take_streams()));
         let held_until = if task.spawn.streams { now } else { now + QUICK };
         while task.leader.is_some() || task.reap(now)? {
             if let Some(streams) = streams.take_if(|_| held_until <= now) {
-                link.send(&Event::Streams, &streams)?;
+                link.send(News::Streams(()), &streams)?;
             }
             let timeout = task.act(now)?.into_iter().chain(streams.as_ref().map(|_| held_until - now)).min();
             let command = link.wait(timeout)?;
-            let before = std::mem::replace(&mut now, lease::now());
+            let before = std::mem::replace(&mut now, uptime());
             if !task.frozen && task.end.is_none() {
                 task.ran += now - before;
             }
@@ -142,7 +150,7 @@ impl Task {
             }
             // Its result no longer counts, but it has probably had the signal too, and may be saving its state.
             if link.is_signalled() {
-                task.terminate_at.get_or_insert(now.saturating_add(task.spawn.kill_grace));
+                task.terminate_at.get_or_insert(now.saturating_add(task.spawn.kill_grace()));
             }
             task.obey(command);
         }
@@ -152,13 +160,13 @@ impl Task {
         let exit = Exit { end, ran: task.ran, strays: task.strays, usage, signalled, handling };
         if let Some(streams) = streams {
             if !task.spawn.streams
-                && let Some(written) = read_closed(&streams)?
+                && let Some([stdout, stderr]) = read_closed(&streams)?
             {
-                return Ok(Event::Whole(exit, written));
+                return Ok(News::Whole(Whole { exit: exit.into(), stdout, stderr }));
             }
-            link.send(&Event::Streams, &streams)?;
+            link.send(News::Streams(()), &streams)?;
         }
-        Ok(Event::Exit(exit))
+        Ok(News::Exit(exit.into()))
     }
 
     fn is_out_of_memory(&self) -> bool {
@@ -167,10 +175,10 @@ impl Task {
 
     fn obey(&mut self, command: Option<Command>) {
         match command {
-            Some(Command::Stop) => self.terminate(End::Stopped),
-            Some(Command::Pause) => self.paused = true,
-            Some(Command::Resume) => self.paused = false,
-            Some(Command::Spawn(_) | Command::CloseInput(_) | Command::Check) | None => {}
+            Some(Command::Stop(())) => self.terminate(End::Stopped),
+            Some(Command::Pause(())) => self.paused = true,
+            Some(Command::Resume(())) => self.paused = false,
+            Some(Command::Spawn(_) | Command::CloseInput(_) | Command::Check(())) | None => {}
         }
     }
 
@@ -185,7 +193,7 @@ impl Task {
 
     /// To end them would lose data, so then the command's exit code cannot stand.
     fn wait_for_consumers(&mut self, now: Duration) {
-        let is_late = self.spawn.time_limit.is_some_and(|limit| self.ran + LINGER + self.consumed >= limit);
+        let is_late = self.spawn.time_limit().is_some_and(|limit| self.ran + LINGER + self.consumed >= limit);
         match self.cut_short.take() {
             Some(cause) => self.end = Some(cause),
             None if is_late => self.end = Some(End::TimeLimit),
@@ -224,8 +232,11 @@ impl Task {
 
     /// Sends the signals that are due. Returns how long until more may be.
     fn act(&mut self, now: Duration) -> io::Result<Option<Duration>> {
-        let time_left =
-            self.spawn.time_limit.filter(|_| self.end.is_none()).map(|limit| limit.saturating_sub(self.ran));
+        let time_left = self
+            .spawn
+            .time_limit()
+            .filter(|_| self.end.is_none())
+            .map(|limit| limit.saturating_sub(self.ran));
         if time_left == Some(Duration::ZERO) {
             self.terminate(End::TimeLimit);
         }
@@ -241,7 +252,7 @@ impl Task {
         if self.is_due_to_terminate(now) {
             let ended = tree::signal(self.leader, Signal::TERM);
             self.strays = if self.leader.is_none() { ended } else { 0 };
-            self.kill_at = Some(now.saturating_add(self.spawn.kill_grace));
+            self.kill_at = Some(now.saturating_add(self.spawn.kill_grace()));
         }
         if self.kill_at.is_some_and(|at| at <= now) {
             tree::signal(self.leader, Signal::KILL);

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::wire::{self, Command, Event, Received};
+use crate::sandbox::wire::{self, Command, FromKeeper, News, Received, ToKeeper};
 
 pub struct Link {
     executor: UnixStream,
@@ -42,17 +42,17 @@ impl Link {
         self.signalled.load(Ordering::Relaxed)
     }
 
-    pub fn send(&mut self, event: &Event, files: &[OwnedFd]) -> io::Result<()> {
-        let frame = wire::encode(event)?;
+    pub fn send(&mut self, news: News, files: &[OwnedFd]) -> io::Result<()> {
+        let frame = wire::encode(&FromKeeper { news: Some(news) });
         let sent = wire::send(&self.executor, &frame, files)?;
         self.executor.write_all(&frame[sent..])
     }
 
-    /// Fails once the executor has gone.
-    pub fn receive(&mut self) -> io::Result<(Command, Vec<OwnedFd>)> {
+    /// Fails once the executor has gone. Gives `None` for a command that only a newer keeper knows.
+    pub fn receive(&mut self) -> io::Result<(Option<Command>, Vec<OwnedFd>)> {
         loop {
-            if let Some(command) = self.received.take()? {
-                if !matches!(command, Command::Spawn(_)) {
+            if let Some(ToKeeper { command }) = self.received.take()? {
+                if !matches!(command, Some(Command::Spawn(_))) {
                     return Ok((command, Vec::new()));
                 }
                 self.signalled.store(false, Ordering::Relaxed);
@@ -64,7 +64,7 @@ impl Link {
 
     /// Waits for a command, a signal or the timeout.
     pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Option<Command>> {
-        let mut command = self.received.take()?;
+        let mut command = self.received.take()?.map(|ToKeeper { command }| command);
         if command.is_none() {
             let mut ready =
                 [PollFd::new(&self.executor, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
@@ -78,8 +78,9 @@ impl Link {
             }
             command = has_spoken.then(|| self.receive()).transpose()?.map(|(command, _)| command);
         }
+        let command = command.flatten();
         if let Some(Command::CloseInput(input)) = command {
-            self.inputs.get_mut(input).map(Option::take);
+            self.inputs.get_mut(input as usize).map(Option::take);
         }
         Ok(command)
     }

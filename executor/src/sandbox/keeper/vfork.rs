@@ -30,7 +30,7 @@ pub struct Process<'a> {
 }
 
 /// For a program with only one thread.
-pub struct Launcher {
+pub struct Vfork {
     stack: Vec<u128>,
 }
 
@@ -42,13 +42,13 @@ struct Shared<'a> {
     error: Option<io::Error>,
 }
 
-impl Launcher {
-    pub fn new() -> Launcher {
-        Launcher { stack: vec![0; STACK_BYTES / size_of::<u128>()] }
+impl Vfork {
+    pub fn new() -> Vfork {
+        Vfork { stack: vec![0; STACK_BYTES / size_of::<u128>()] }
     }
 
     /// The process leads a new process group.
-    pub fn launch(&mut self, process: &Process) -> io::Result<Pid> {
+    pub fn spawn(&mut self, process: &Process) -> io::Result<Pid> {
         let arguments = process.arguments.iter().map(|argument| argument.as_ptr()).chain([null()]).collect();
         let env = process.env.iter().map(|entry| entry.as_ptr()).chain([null()]).collect();
         let mut shared = Shared { process, arguments, env, error: None };
@@ -66,7 +66,7 @@ impl Launcher {
 }
 
 extern "C" fn child(shared: *mut c_void) -> c_int {
-    // SAFETY: `launch` passes a `Shared`, and does not touch it until this has ended.
+    // SAFETY: `spawn` passes a `Shared`, and does not touch it until this has ended.
     let shared = unsafe { &mut *shared.cast::<Shared>() };
     shared.error = exec(shared).err();
     127
