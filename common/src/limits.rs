@@ -35,3 +35,5 @@ pub const LOG_TAIL_BYTES: usize = 1 << 20;
 pub const LAST_WORDS_BYTES: usize = 2 << 10;
 /// A record that has to be read whole: one of `csv` or `jsonl`, or one with a key.
 pub const RECORD_BYTES: usize = 128 << 20;
+/// How long the scheduler keeps an upload that no job refers to.
+pub const UPLOAD_GRACE: std::time::Duration = std::time::Duration::from_secs(3600);

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gangway_common::{ExecutorId, Time};
-use serde::{Deserialize, Serialize};
 
 use crate::StoredExecutor;
 
@@ -12,8 +11,7 @@ use crate::StoredExecutor;
 const LISTED_FOR: Duration = Duration::from_secs(24 * 3600);
 const MOST_UNMARKED: usize = 1000;
 
-/// A stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Departure {
     pub at: Time,
     /// Completes "the executor ...".

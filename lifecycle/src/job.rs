@@ -10,7 +10,6 @@ use gangway_common::questions::Answer;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskId, Time};
 
 use crate::bookmark::Bookmark;
-use crate::format_1;
 use crate::progress::{Progress, TaskState};
 use crate::record::{End, Ending, Launched, Raise, Record, Verdict};
 
@@ -241,9 +240,6 @@ impl Job {
         match *record {
             Record::Submitted { .. } => {}
             Record::Started(at) => self.started_at = Some(at),
-            Record::InputResolved { stage, ref files } => {
-                self.take_answer(stage, Answer::Input(Arc::new(format_1::input(files))))
-            }
             Record::Answered { stage, ref answer } => self.take_answer(stage, answer.clone()),
             Record::Refused { stage, ref cause } => {
                 self[stage].answers.refusal = Some(cause.clone());

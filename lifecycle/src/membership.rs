@@ -9,7 +9,6 @@ use gangway_common::protocol::{Order, Registration};
 use gangway_common::units::brief;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Serialize};
 
 use crate::attempt::Kind;
 use crate::blame::Standing;
@@ -54,9 +53,8 @@ pub(crate) struct Executor {
     pub(crate) eviction_check: Time,
 }
 
-/// What is journaled about an executor, with the names of its fields.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// What is journaled about an executor.
+#[derive(Clone, Debug, Default)]
 pub struct StoredExecutor {
     /// With the taints that it has now.
     pub registration: Registration,

@@ -6,7 +6,6 @@ use std::time::Duration;
 use gangway_common::placement::Traits;
 use gangway_common::protocol::Registration;
 use gangway_common::{Amounts, ExecutorId, Time};
-use serde::{Deserialize, Serialize};
 
 use crate::{Change, Cluster, EPOCH_SHIFT};
 
@@ -96,14 +95,13 @@ pub struct Request {
 }
 
 /// What is journaled about a launch, before its provider hears of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct StoredLaunch {
-    pool: String,
-    slot: u32,
-    stopping: bool,
+    pub pool: String,
+    pub slot: u32,
+    pub stopping: bool,
     /// What the pool offered when it was made.
-    #[serde(default)]
-    offer: Option<(Amounts, Traits)>,
+    pub offer: Option<(Amounts, Traits)>,
 }
 
 impl Pool {

@@ -1,6 +1,4 @@
 //! What is journaled about a job. Replaying its records in order gives back its state.
-//!
-//! These types are a stored format. Add variants at the end, and change no existing one.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,23 +8,16 @@ use gangway_common::plan::Plan;
 use gangway_common::protocol::{Failure, GangLayout, Outcome, Usage};
 use gangway_common::questions::Answer;
 use gangway_common::{AttemptId, ExecutorId, StageId, TaskId, Time};
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Record {
     Submitted {
-        #[serde(with = "plan_as_json")]
         plan: Arc<Plan>,
         key: String,
         at: Time,
     },
     /// The job's first task has been started.
     Started(Time),
-    /// Only in format 1.
-    InputResolved {
-        stage: StageId,
-        files: Vec<crate::format_1::File>,
-    },
     /// Only for a task that may not run again. Other launches are learnt from executors.
     Launched {
         task: TaskId,
@@ -124,7 +115,7 @@ impl Record {
 }
 
 /// One attempt of one task.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Launched {
     pub attempt: AttemptId,
     /// Counts the task's attempts, from 1.
@@ -134,14 +125,14 @@ pub struct Launched {
 }
 
 /// How an attempt ended, before retries and the rest of its gang are considered.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct End {
     pub cause: Cause,
     pub ran: Duration,
     pub at: Time,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Cause {
     Reported(Outcome),
     /// Its executor went away, in the way that the text says.
@@ -152,7 +143,7 @@ pub enum Cause {
     LostAgain(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Verdict {
     Succeeded {
         digest: u64,
@@ -178,30 +169,15 @@ pub enum Verdict {
 }
 
 /// Why a job ends without succeeding.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Failed(String),
     Cancelled,
 }
 
 /// New limits for the stages that failed. Other stages keep theirs where those are higher.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Raise {
     pub memory: Option<u64>,
     pub time_limit: Option<Duration>,
-}
-
-/// Plans gain fields from version to version, so they are stored with their fields' names.
-mod plan_as_json {
-    use serde::{Deserializer, Serializer, de, ser};
-
-    use super::*;
-
-    pub fn serialize<S: Serializer>(plan: &Arc<Plan>, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&serde_json::to_string(plan).map_err(ser::Error::custom)?)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Plan>, D::Error> {
-        serde_json::from_str(&String::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
 }

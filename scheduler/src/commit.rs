@@ -1,11 +1,10 @@
-//! The thread that makes batches durable, many at a time.
+//! The thread that converts batches to their stored form and makes them durable, many at a time.
 
 use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use gangway_common::ExecutorId;
-use gangway_lifecycle::Change;
+use gangway_lifecycle::Batch;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -14,23 +13,24 @@ use crate::output::{SegmentEdit, SegmentWriter, Unsaved};
 
 /// Bounds one commit, so that a steady flow of batches cannot put it off.
 const LONGEST_GROUP: Duration = Duration::from_millis(50);
+const BULKY_BLOCKS: usize = 4096;
 
+/// Tasks' output, which is committed with the gate's next batch.
 #[derive(Default)]
-pub struct Batch {
-    pub number: u64,
+pub struct OutputBatch {
     pub output: Unsaved,
-    pub changes: Vec<Change>,
-    pub reports: Vec<(ExecutorId, u64)>,
     /// Bounds the memory that `output` takes until it is written.
     pub permits: Vec<OwnedSemaphorePermit>,
 }
 
-impl Batch {
+impl OutputBatch {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
-            && self.reports.is_empty()
-            && self.permits.is_empty()
-            && self.output.is_empty()
+        self.permits.is_empty() && self.output.is_empty()
+    }
+
+    /// Executors stop sending output when too much of it is not yet committed.
+    pub fn is_bulky(&self) -> bool {
+        !self.permits.is_empty() || self.output.segments.len() >= BULKY_BLOCKS
     }
 }
 
@@ -38,11 +38,10 @@ impl Batch {
 pub struct Committed {
     pub number: u64,
     pub took: Duration,
-    pub reports: Vec<(ExecutorId, u64)>,
 }
 
 pub struct Committer {
-    batches: mpsc::Sender<Batch>,
+    batches: mpsc::Sender<(Batch, OutputBatch)>,
     thread: JoinHandle<()>,
 }
 
@@ -66,9 +65,9 @@ impl Committer {
         Ok(Committer { batches, thread })
     }
 
-    pub fn send(&self, batch: Batch) {
+    pub fn send(&self, batch: Batch, output: OutputBatch) {
         // If the thread has stopped, its error is already on the way.
-        _ = self.batches.send(batch);
+        _ = self.batches.send((batch, output));
     }
 
     /// Commits what has been sent, and closes the journal.
@@ -79,8 +78,8 @@ impl Committer {
 }
 
 fn commit_group(
-    first: Batch,
-    batches: &Receiver<Batch>,
+    first: (Batch, OutputBatch),
+    batches: &Receiver<(Batch, OutputBatch)>,
     journal: &mut Journal,
     writer: &mut Option<SegmentWriter>,
 ) -> anyhow::Result<Committed> {
@@ -88,18 +87,18 @@ fn commit_group(
     let (mut edits, mut unused_segments) = (Edits::default(), Vec::new());
     let mut number = 0;
     let mut next = Some(first);
-    while let Some(batch) = next.take() {
-        for edit in batch.output.segments {
+    while let Some((batch, OutputBatch { output, permits: _until_written })) = next.take() {
+        for edit in output.segments {
             match (&mut *writer, edit) {
                 (Some(writer), edit) => writer.apply(&edit)?,
                 (None, SegmentEdit::Write(extent, bytes)) => edits.output.push((extent, bytes)),
                 (None, SegmentEdit::RemoveNow(_)) => {}
             }
         }
-        edits.tapes.extend(batch.output.rows);
+        edits.tapes.extend(output.rows);
         batch.changes.into_iter().for_each(|change| edits.add(change));
         edits.reports.extend(batch.reports);
-        unused_segments.extend(batch.output.unused);
+        unused_segments.extend(output.unused);
         number = batch.number;
         if began.elapsed() < LONGEST_GROUP {
             next = batches.try_recv().ok();
@@ -107,10 +106,9 @@ fn commit_group(
     }
     // Bytes first: the journal must never point at what is not there.
     writer.as_mut().map(SegmentWriter::sync).transpose()?;
-    let reports = edits.reports.clone().into_iter().collect();
     journal.commit(edits)?;
     if let Some(writer) = writer {
         unused_segments.into_iter().for_each(|segment| writer.remove(segment));
     }
-    Ok(Committed { number, took: began.elapsed(), reports })
+    Ok(Committed { number, took: began.elapsed() })
 }

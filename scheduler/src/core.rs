@@ -3,22 +3,26 @@
 use anyhow::Context;
 use gangway_common::protocol::{Hello, Report};
 use gangway_common::{ExecutorId, JobId, Time};
-use gangway_lifecycle::{Change, Cluster, JoinError, Record};
+use gangway_lifecycle::{Change, Cluster, Gate, JoinError, Record};
 use gangway_proto::session::Down;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::api::Holds;
-use crate::commit::Batch;
+use crate::commit::OutputBatch;
+use crate::config::{Config, PARKING};
 use crate::credentials::Credentials;
-use crate::dashboard::Timeline;
 use crate::disk::Disk;
+use crate::holds::Holds;
 use crate::journal::{Entry, Journal};
 use crate::metrics::Metrics;
 use crate::output::{Index, Intake, Writer};
 use crate::sessions::{Outlet, SessionId, Sessions};
-use crate::{Config, Storage, parking};
+use crate::storage::Storage;
+use crate::timeline::Timeline;
+
+/// Answers a client. It is given the error if the commit failed.
+pub type Reply = Box<dyn FnOnce(Result<(), &Status>) + Send>;
 
 pub struct Core {
     pub cluster: Cluster,
@@ -27,10 +31,8 @@ pub struct Core {
     pub sessions: Sessions,
     pub metrics: Metrics,
     pub timeline: Timeline,
-    /// What has changed and has not yet been handed to the committer.
-    pub batch: Batch,
-    /// Whether the queued messages must wait for `batch` to be committed.
-    pub commit_first: bool,
+    pub gate: Gate<(Outlet, Vec<Down>), Reply>,
+    pub batch: OutputBatch,
     pub launches_changed: watch::Sender<()>,
     /// Tells this cluster from others, where they share a provider.
     pub cluster_id: String,
@@ -75,7 +77,7 @@ impl Core {
                 let may_be_running = |Writer { task, attempt, .. }| {
                     job.is_some_and(|job| job[task.stage].task(task.index).attempt < attempt)
                 };
-                output.restore(key, row, may_be_running)?;
+                output.restore(key, row?, may_be_running);
             }
             output.end_restoring();
             // Executors' timeouts run from when they can first be heard.
@@ -94,7 +96,7 @@ impl Core {
         storage.begin(&config.state_dir, &journal, &mut output)?;
         let cluster_id = journal.cluster_id();
         if let Some(objects) = &config.objects {
-            cluster.set_parking(objects.join(&cluster_id).join(parking::FOLDER).to_string());
+            cluster.set_parking(objects.join(&cluster_id).join(PARKING).to_string());
         }
         let core = Core {
             holds: Holds::after_a_restart(&mut cluster),
@@ -103,8 +105,8 @@ impl Core {
             sessions: Sessions::default(),
             metrics: Metrics::default(),
             timeline: Timeline::default(),
-            batch: Batch::default(),
-            commit_first: false,
+            gate: Gate::default(),
+            batch: OutputBatch::default(),
             launches_changed: watch::Sender::default(),
             cluster_id,
             watchers: FxHashMap::default(),
@@ -169,7 +171,7 @@ impl Core {
         }
     }
 
-    /// Moves the cluster's effects into the batch and the sessions' queues.
+    /// Moves the cluster's effects into the gate and the sessions' queues.
     pub fn collect_effects(&mut self) {
         let effects = self.cluster.take_effects();
         self.metrics.count(&self.cluster, &effects);
@@ -193,8 +195,9 @@ impl Core {
         }
         effects.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.output.save_into(&mut self.batch.output);
-        self.batch.changes.extend(effects.changes);
-        self.batch.reports.extend(effects.reports);
-        self.commit_first |= effects.commit_first;
+        if !self.batch.is_empty() {
+            self.gate.add_other(self.batch.is_bulky());
+        }
+        self.gate.add(effects.changes, effects.reports, effects.commit_first);
     }
 }

@@ -1,34 +1,37 @@
 //! The scheduler service: gRPC, the journal and tasks' output, around the two pure crates.
 
 mod api;
+mod chores;
 mod clock;
 mod commit;
+mod config;
 mod control;
 mod core;
 mod credentials;
 mod dashboard;
 mod disk;
 mod driver;
+mod holds;
 mod journal;
 mod metrics;
 mod output;
-mod parking;
 mod pools;
 mod postgres;
+mod reader;
+mod secrets;
 mod sessions;
+mod standby;
 mod state_dir;
 mod storage;
+mod timeline;
 mod uploads;
 
 use std::fs::File;
-use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use gangway_common::limits;
-use gangway_objects::Place;
 use gangway_proto::access::Access;
 use gangway_proto::executor::control_server::ControlServer;
 use gangway_proto::transport::{self, MESSAGE_BYTES, RequireToken};
@@ -39,45 +42,22 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
-pub use credentials::{CLIENT_ACCESS, EXECUTOR_ACCESS, JOIN_SCRIPT};
+pub use config::Config;
 pub use gangway_lifecycle::Settings;
 pub use pools::{PoolConfig, read_config};
-pub use postgres::{Database, lead_or_stand_by, migrate};
+pub use postgres::{Database, migrate};
+pub use standby::lead_or_stand_by;
+pub use state_dir::{CLIENT_ACCESS, EXECUTOR_ACCESS, JOIN_SCRIPT};
 
 use self::api::Api;
 use self::control::Control;
-use self::credentials::{Credentials, Secrets};
+use self::credentials::Credentials;
 use self::driver::{Driver, Handle};
-use self::output::{Reader, Segments};
+use self::output::Segments;
+use self::reader::Reader;
+use self::secrets::Secrets;
 use self::storage::Storage;
 use self::uploads::Uploads;
-
-#[derive(Clone)]
-pub struct Config {
-    pub state_dir: PathBuf,
-    /// `HOST:PORT`.
-    pub listen: String,
-    /// What others dial, as `HOST` or `HOST:PORT`, if not the address listened on.
-    pub advertise: Option<String>,
-    pub settings: Settings,
-    pub pools: Vec<PoolConfig>,
-    /// The most bytes of output that are kept for one job.
-    pub output_quota: u64,
-    /// The most bytes in one upload.
-    pub upload_quota: u64,
-    /// Where in an object store the cluster may keep files.
-    pub objects: Option<Place>,
-}
-
-impl Config {
-    /// Gives the address to advertise too.
-    fn bind(&self) -> anyhow::Result<(TcpListener, String)> {
-        let listener =
-            TcpListener::bind(&self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
-        let address = advertised(listener.local_addr()?, self.advertise.clone());
-        Ok((listener, address))
-    }
-}
 
 /// The address of every scheduler that may lead.
 type Schedulers = watch::Receiver<Vec<String>>;
@@ -142,7 +122,7 @@ impl Scheduler {
         let state_dir = std::path::absolute(&config.state_dir)?;
         let cluster_id = &driver.core().cluster_id;
         let objects = config.objects.as_ref().map(|objects| objects.join(cluster_id));
-        let output = storage.output_reader(objects.clone());
+        let output = Reader::new(storage, objects.clone());
         let files = if let Reader::Shared(files) = &output { Some(files.clone()) } else { None };
         let mut chores = JoinSet::new();
         // This scheduler comes first, since a new host fetches the executor from it.
@@ -152,13 +132,13 @@ impl Scheduler {
         for index in 0..driver.core().cluster.pools().len() {
             let receipts = files.clone().map(postgres::Receipts);
             let provider = |pool| pools::provider(pool, access.clone(), cluster_id, &state_dir, receipts);
-            chores.spawn(pools::run(index, config.pools.get(index).map(provider), handle.clone()));
+            chores.spawn(chores::pool::run(index, config.pools.get(index).map(provider), handle.clone()));
         }
         if let Some(objects) = &objects {
-            chores.spawn(parking::keep_tidy(objects.join(parking::FOLDER), handle.clone()));
+            chores.spawn(chores::parking::keep_tidy(objects.join(config::PARKING), handle.clone()));
         }
         if let Some(files) = &files {
-            chores.spawn(files.clone().keep_tidy(handle.clone()));
+            chores.spawn(chores::shared_files::keep_tidy(files.clone(), handle.clone()));
             chores.spawn(control::announce(schedulers, handle.clone()));
         }
         let uploads = Uploads::new(state_dir.join("uploads"), config.upload_quota, files);
@@ -205,15 +185,5 @@ impl Scheduler {
         }
         tracing::info!("scheduler stopped");
         result?
-    }
-}
-
-fn advertised(bound: SocketAddr, advertise: Option<String>) -> String {
-    match advertise {
-        Some(address) => transport::with_port(&address, bound.port()),
-        None if bound.ip().is_unspecified() => {
-            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
-        }
-        None => bound.to_string(),
     }
 }

@@ -4,11 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gangway_common::Time;
-use gangway_objects::Place;
 
 use crate::journal::{self, Journal};
-use crate::output::{Index, Reader, SegmentWriter, Segments};
-use crate::postgres::{Files, Shared, Term};
+use crate::output::{Index, SegmentWriter, Segments};
+use crate::postgres::{Shared, Term};
 
 #[derive(Clone)]
 pub enum Storage {
@@ -68,13 +67,6 @@ impl Storage {
         match self {
             Storage::Embedded(segments) => Some(SegmentWriter::new(segments.clone())),
             Storage::Shared(_) => None,
-        }
-    }
-
-    pub fn output_reader(self, objects: Option<Place>) -> Reader {
-        match self {
-            Storage::Embedded(segments) => Reader::Embedded(segments),
-            Storage::Shared(term) => Reader::Shared(Files { term, objects }),
         }
     }
 }

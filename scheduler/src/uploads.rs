@@ -11,6 +11,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use gangway_common::limits::UPLOAD_GRACE;
 use gangway_common::{Digest, Hashing, JobId};
 use gangway_proto::v1::UploadPart;
 use parking_lot::Mutex;
@@ -21,8 +22,6 @@ use crate::core::Core;
 use crate::driver::{Handle, stopping};
 use crate::postgres::{Files, UPLOADS};
 
-/// How long a file is kept that no job refers to.
-pub const GRACE: Duration = Duration::from_secs(3600);
 pub const SWEEPS: Duration = Duration::from_secs(600);
 const PART_BYTES: usize = 1 << 20;
 
@@ -181,7 +180,7 @@ impl Uploads {
         for entry in fs::read_dir(&self.dir)?.flatten() {
             let is_used =
                 entry.file_name().to_string_lossy().parse().is_ok_and(|digest| used.contains(&digest));
-            if !is_used && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > GRACE) {
+            if !is_used && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > UPLOAD_GRACE) {
                 fs::remove_file(entry.path())?;
             }
         }

@@ -1,5 +1,6 @@
 """Standby schedulers on a real PostgreSQL."""
 
+import gzip
 import json
 import os
 import shutil
@@ -236,6 +237,40 @@ def test_a_database_of_format_2_opens_whole(cluster, postgres):
     cluster.start_scheduler(f"--store={url}", "--retention=99y", "--executor-timeout=3s")
     cluster.start_executor("e1", "--label=zone=b")
     assert cluster.gangway("output", 3) == "shipped"
+
+
+def migrated(cluster, postgres, name):
+    """Moves a folder of `tests/stored` to a new database, and starts a scheduler there."""
+    stored, state, url = ROOT / "tests/stored" / name, cluster.folder / "state", postgres.new_database()
+    (state / "output").mkdir(parents=True)
+    (state / "journal.redb").write_bytes(gzip.decompress((stored / "journal.redb.gz").read_bytes()))
+    shutil.copy(stored / "00000000", state / "output")
+    cluster.gangway("migrate", "--state-dir=state", f"--store={url}")
+    shutil.rmtree(state / "output")
+    cluster.start_scheduler(f"--store={url}", "--retention=99y")
+
+
+def test_a_folder_of_format_1_moves_to_postgres_whole(cluster, postgres):
+    """No database was ever written in format 1, so this is the only way for its entries to get into one."""
+    migrated(cluster, postgres, "format-1")
+    assert [cluster.gangway(what, 1) for what in ["output", "logs"]] == ["3\n", "[b 0] note\n"]
+    assert "exited with code 7 (executor e1, attempt 2)" in cluster.attempt("wait", 2).stderr
+    cluster.start_executor("e1", "--vcores=2")
+    assert cluster.gangway("output", 3) == "later\nlater\n"
+
+
+def test_a_crashed_folder_of_format_1_moves_with_its_executor_and_its_resolved_input(cluster, postgres):
+    migrated(cluster, postgres, "format-1-crashed")
+    assert [(old["name"], old["vcores"]) for old in cluster.json("executors")] == [("old", 3)]
+    assert cluster.gangway("output", 1) == "a\nb\n"
+
+
+def test_a_folder_of_format_2_moves_to_postgres_whole(cluster, postgres):
+    migrated(cluster, postgres, "format-2")
+    assert cluster.json("executors")[0]["taints"] == ["spot=yes:NoSchedule"]
+    assert cluster.gangway("output", 1) == "k,v\n1,a\n"
+    assert cluster.gangway("logs", 2, "--item=y") == "y\n"
+    assert "(item y) of stage `sweep` exited with code 1" in cluster.attempt("wait", 2).stderr
 
 
 def test_the_cluster_tests_pass_on_postgres(postgres):

@@ -1,12 +1,15 @@
 //! The service around the core, reduced to what matters here: commits take time, and a crash loses
 //! whatever is not committed.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gangway_common::protocol::{Hello, Order, Report};
 use gangway_common::{ExecutorId, JobId, Time};
-use gangway_lifecycle::{Change, Cluster, PoolSettings, Settings, StoredExecutor, StoredLaunch, Welcome};
+use gangway_lifecycle::{
+    Batch, Change, Cluster, Effects, Gate, PoolSettings, Record, Settings, StoredExecutor, StoredLaunch,
+    Welcome,
+};
 
 pub const THRESHOLD: Duration = Duration::from_millis(400);
 
@@ -48,10 +51,26 @@ pub enum Down {
 #[derive(Default)]
 pub struct Journal {
     epoch: u32,
-    records: Vec<(JobId, Vec<u8>)>,
+    records: Vec<(JobId, Record)>,
     executors: BTreeMap<ExecutorId, StoredExecutor>,
     reports: BTreeMap<ExecutorId, u64>,
     launches: BTreeMap<String, StoredLaunch>,
+}
+
+impl Journal {
+    fn write(&mut self, batch: Batch) {
+        for change in batch.changes {
+            match change {
+                Change::Job(job, record) => self.records.push((job, record)),
+                Change::JobRemoved(job) => self.records.retain(|&(kept, _)| kept != job),
+                Change::Executor(id, stored) => _ = self.executors.insert(id, stored),
+                Change::ExecutorRemoved(id) => _ = self.executors.remove(&id),
+                Change::Launch(name, Some(stored)) => _ = self.launches.insert(name, stored),
+                Change::Launch(name, None) => _ = self.launches.remove(&name),
+            }
+        }
+        self.reports.extend(batch.reports);
+    }
 }
 
 pub struct Scheduler {
@@ -59,11 +78,9 @@ pub struct Scheduler {
     /// How far its clock is ahead of the world's.
     skew: Duration,
     sessions: BTreeMap<ExecutorId, Link>,
-    changes: Vec<Change>,
-    reports: Vec<(ExecutorId, u64)>,
-    /// Whether `outgoing` waits for a commit.
-    held: bool,
-    outgoing: VecDeque<(Link, Down)>,
+    gate: Gate<(Link, Down), ()>,
+    /// Handed over, and lost in a crash.
+    committing: Vec<Batch>,
 }
 
 impl Scheduler {
@@ -79,7 +96,7 @@ impl Scheduler {
         let mut cluster = Cluster::new(settings, journal.epoch, now + setup.skew);
         setup.pool.iter().for_each(|pool| cluster.add_pool(pool.clone()));
         for (job, record) in &journal.records {
-            cluster.restore_record(*job, postcard::from_bytes(record).unwrap());
+            cluster.restore_record(*job, record.clone());
         }
         for (&id, stored) in &journal.executors {
             cluster.restore_executor(id, stored.clone(), journal.reports.get(&id).copied().unwrap_or(0));
@@ -89,15 +106,12 @@ impl Scheduler {
             .iter()
             .for_each(|(name, stored)| cluster.restore_launch(name.clone(), stored.clone()));
         cluster.resume(JobId(0));
-        let (changes, reports) = (Vec::new(), Vec::new());
         Scheduler {
             skew: cluster.now() - now,
             cluster,
             sessions: BTreeMap::new(),
-            changes,
-            reports,
-            held: false,
-            outgoing: VecDeque::new(),
+            gate: Gate::default(),
+            committing: Vec::new(),
         }
     }
 
@@ -112,17 +126,20 @@ impl Scheduler {
     pub fn receive(&mut self, link: Link, message: Up) {
         if let Up::Hello(hello) = message {
             self.collect();
-            let answer =
-                self.cluster.hello(hello).inspect(|welcome| _ = self.sessions.insert(welcome.id, link));
+            let answer = self.cluster.hello(hello);
             let timeout = self.cluster.settings().executor_timeout;
-            self.outgoing
-                .push_back((link, answer.map_or(Down::GivenUp, |welcome| Down::Welcome(welcome, timeout))));
-            self.held = true;
+            if let Ok(welcome) = &answer {
+                self.sessions.insert(welcome.id, link);
+            }
+            // The service gives a session its stream as an answer, so this waits for every change so far.
+            let effects = self.cluster.take_effects();
+            let greeting = answer.map_or(Down::GivenUp, |welcome| Down::Welcome(welcome, timeout));
+            self.pass_to_gate(Effects { commit_first: true, ..effects }, Some((link, greeting)));
         } else if let Some(id) = self.executor_on(link) {
             self.cluster.heard_from(id);
             match message {
                 Up::Report(number, report) => _ = self.cluster.report(id, number, report),
-                Up::Heartbeat(sent) => self.outgoing.push_back((link, Down::Heard(sent))),
+                Up::Heartbeat(sent) => self.send(id, Down::Heard(sent)),
                 Up::Hello(_) => {}
             }
         }
@@ -136,46 +153,68 @@ impl Scheduler {
     }
 
     /// Returns what may be sent.
-    pub fn step(&mut self) -> VecDeque<(Link, Down)> {
+    pub fn step(&mut self) -> Vec<(Link, Down)> {
         self.cluster.revive_offers();
         self.cluster.assert_invariants();
         self.collect();
-        if self.held { VecDeque::new() } else { std::mem::take(&mut self.outgoing) }
+        self.hand_over();
+        std::iter::from_fn(|| self.gate.release_message()).collect()
+    }
+
+    /// Sends on the executor's present connection, if it has one.
+    fn send(&mut self, id: ExecutorId, message: Down) {
+        if let Some(&link) = self.sessions.get(&id) {
+            self.gate.hold_message((link, message));
+        }
     }
 
     fn collect(&mut self) {
         let effects = self.cluster.take_effects();
-        for (id, order) in effects.orders {
-            self.outgoing.extend(self.sessions.get(&id).map(|&link| (link, Down::Order(order))));
-        }
-        for change in &effects.changes {
-            if let Change::ExecutorRemoved(id) = change {
-                self.outgoing.extend(self.sessions.remove(id).map(|link| (link, Down::Closed)));
-            }
-        }
-        self.held |= effects.commit_first;
-        self.changes.extend(effects.changes);
-        self.reports.extend(effects.reports);
+        self.pass_to_gate(effects, None);
     }
 
+    /// A greeting goes ahead of the orders.
+    fn pass_to_gate(&mut self, effects: Effects, greeting: Option<(Link, Down)>) {
+        let removed = effects.changes.iter().filter_map(|change| match change {
+            Change::ExecutorRemoved(id) => Some(*id),
+            _ => None,
+        });
+        let removed: Vec<_> = removed.collect();
+        self.gate.add(effects.changes, effects.reports, effects.commit_first);
+        if let Some(greeting) = greeting {
+            self.gate.hold_message(greeting);
+        }
+        for (id, order) in effects.orders {
+            self.send(id, Down::Order(order));
+        }
+        for id in removed {
+            self.send(id, Down::Closed);
+            self.sessions.remove(&id);
+        }
+    }
+
+    fn hand_over(&mut self) {
+        self.committing.extend(self.gate.hand_over(self.cluster.now()));
+    }
+
+    /// Ends the commit of every batch that the gate has handed over.
     pub fn commit(&mut self, journal: &mut Journal) {
         self.collect();
-        for change in self.changes.drain(..) {
-            match change {
-                Change::Job(job, record) => {
-                    journal.records.push((job, postcard::to_stdvec(&record).unwrap()))
-                }
-                Change::JobRemoved(job) => journal.records.retain(|&(kept, _)| kept != job),
-                Change::Executor(id, stored) => _ = journal.executors.insert(id, stored),
-                Change::ExecutorRemoved(id) => _ = journal.executors.remove(&id),
-                Change::Launch(name, Some(stored)) => _ = journal.launches.insert(name, stored),
-                Change::Launch(name, None) => _ = journal.launches.remove(&name),
+        self.hand_over();
+        for batch in std::mem::take(&mut self.committing) {
+            let number = batch.number;
+            journal.write(batch);
+            for (id, reports) in self.gate.committed(number) {
+                self.send(id, Down::Committed(reports));
             }
         }
-        for (id, reports) in self.reports.drain(..) {
-            journal.reports.insert(id, reports);
-            self.outgoing.extend(self.sessions.get(&id).map(|&link| (link, Down::Committed(reports))));
-        }
-        self.held = false;
+    }
+
+    /// Commits until a client, or a provider, may be told what the cluster now holds.
+    pub fn answer(&mut self, journal: &mut Journal) {
+        self.collect();
+        self.gate.hold_answer(());
+        self.commit(journal);
+        self.gate.release_answer().expect("an answer waits for one commit at most");
     }
 }

@@ -194,7 +194,7 @@ impl World {
             scheduler.set_time(self.now);
             // Whatever a client is told has been committed first.
             if faulty && self.be_a_client(&mut scheduler.cluster) {
-                scheduler.commit(&mut self.journal);
+                scheduler.answer(&mut self.journal);
             }
             for machine in 0..self.machines.len() {
                 // A gentle network is never so slow that an executor is given up.
@@ -209,6 +209,7 @@ impl World {
             if self.chance(2) {
                 scheduler.commit(&mut self.journal);
                 if self.kind == Kind::Pooled && self.chance(2) {
+                    scheduler.answer(&mut self.journal);
                     self.provider.act(&mut scheduler.cluster, &mut self.machines);
                 }
             }

@@ -1,56 +1,24 @@
 //! Finds a job's output or logs for a client, a page at a time. [`super::sending`] reads and sends them.
 
-use std::sync::Arc;
-
-use gangway_common::plan::Plan;
 use gangway_common::protocol::Stream;
 use gangway_common::{JobId, StageId, TaskId, Time};
 use gangway_lifecycle::{Job, TaskState};
 use gangway_proto::v1;
 use tonic::Status;
 
-use super::holds::{Call, Hold};
 use super::paging::{self, Page};
-use super::sending::{Cursor, Sending};
+use super::sending::{Cursor, Found, Passage, Sending, discarded};
 use super::status::JobStatus;
 use super::tasks::Filter;
 use super::{Answers, Api, find, job_id};
 use crate::core::Core;
-use crate::output::{DISCARDED, Order, Part, Tape};
+use crate::holds::Call;
+use crate::output::{Order, Part, Tape};
 
 /// How many parts or tasks the core looks at for one page.
 const PAGE: usize = 8192;
 /// Roughly how much of a job's output, in task order, is read at once.
 const PASSAGE_BYTES: u64 = 1 << 20;
-
-pub struct Found {
-    pub plan: Arc<Plan>,
-    /// It tells one run of the job from the next.
-    pub queued_at: Time,
-    pub passages: Vec<Passage>,
-    /// With the last of the output: the job as it was when that was all.
-    pub end: Option<JobStatus>,
-    _hold: Option<Arc<Hold>>,
-}
-
-/// What is read at once.
-pub struct Passage {
-    pub parts: Vec<Part>,
-    /// The client has what lies before this position.
-    pub from: u64,
-}
-
-impl Found {
-    fn of(job: &Job) -> Found {
-        Found {
-            plan: job.plan.clone(),
-            queued_at: job.queued_at,
-            passages: Vec::new(),
-            end: None,
-            _hold: None,
-        }
-    }
-}
 
 pub fn output(api: &Api, request: v1::ReadOutputRequest) -> Result<Answers<v1::ChunkList>, Status> {
     let (id, cursor) = (job_id(&request.job)?, Cursor::parse(&request.cursor, request.skip_bytes)?);
@@ -100,10 +68,10 @@ fn pages<F>(api: &Api, id: JobId, call: Call, mut next: F) -> Answers<Found>
 where
     F: FnMut(&mut Core) -> Result<Page<Found>, Status> + Send + 'static,
 {
-    let (handle, mut hold) = (api.handle.clone(), None);
+    let mut hold = None;
     paging::pages(&api.handle, move |core| {
         let has_finished = find(core, id)?.finished_at.is_some();
-        let hold = hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, call, &handle)).clone();
+        let hold = hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, call)).clone();
         let mut page = match call {
             Call::Output if core.output.is_spoiled(id) && has_finished => return Err(discarded(id)),
             Call::Output if core.output.is_spoiled(id) => Page::Until(Found::of(find(core, id)?), id),
@@ -114,10 +82,6 @@ where
         }
         Ok(page.map(|found| Found { _hold: Some(hold), ..found }))
     })
-}
-
-pub fn discarded(id: JobId) -> Status {
-    Status::data_loss(format!("job {id} failed: {DISCARDED}"))
 }
 
 fn as_arrived(

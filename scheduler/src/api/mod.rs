@@ -3,7 +3,6 @@
 mod chunks;
 mod delete;
 mod executors;
-mod holds;
 mod paging;
 pub mod pools;
 mod sending;
@@ -21,16 +20,16 @@ use gangway_lifecycle::Job;
 use gangway_proto::v1::{self, scheduler_server};
 use tonic::{Request, Response, Status, Streaming};
 
-pub use self::holds::Holds;
 pub use self::sending::LOG_CUT;
 
-use self::holds::Call;
 use self::paging::Page;
 use self::status::JobStatus;
-use crate::PoolConfig;
 use crate::core::Core;
 use crate::driver::Handle;
-use crate::output::{DISCARDED, Reader};
+use crate::holds::Call;
+use crate::output::DISCARDED;
+use crate::pools::PoolConfig;
+use crate::reader::Reader;
 use crate::uploads::Uploads;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -114,10 +113,10 @@ impl scheduler_server::Scheduler for Api {
 
     async fn watch_job(&self, request: Request<v1::JobRef>) -> Answer<Self::WatchJobStream> {
         let id = job_id(&request.get_ref().id)?;
-        let (handle, reader, mut hold) = (self.handle.clone(), self.output.clone(), None);
+        let (reader, mut hold) = (self.output.clone(), None);
         let statuses = paging::pages(&self.handle, move |core| {
             find(core, id)?;
-            hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, Call::Watch, &handle));
+            hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, Call::Watch));
             let job = find(core, id)?;
             Ok(Page::following(JobStatus::of(core, job), job))
         });

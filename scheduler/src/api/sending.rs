@@ -1,26 +1,64 @@
 //! Reads what was found of a job's output or logs, and makes messages of it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Buf;
 use futures::{StreamExt, TryStreamExt};
+use gangway_common::plan::Plan;
 use gangway_common::protocol::{Stream, log_note};
 use gangway_common::{JobId, Time};
+use gangway_lifecycle::Job;
 use gangway_proto::v1;
 use rustc_hash::FxHashSet;
 use tonic::{Code, Status};
 
-use super::chunks::{Found, Passage, discarded};
+use super::status::JobStatus;
 use super::{Answers, Api, find};
 use crate::core::Core;
 use crate::driver::Handle;
-use crate::output::{Order, Part, Piece, Reader, Writer};
+use crate::holds::Hold;
+use crate::output::{DISCARDED, Order, Part, Piece, Writer};
+use crate::reader::Reader;
 
 /// Roughly. It keeps a message well under gRPC's usual 4 MiB.
 const LIST_BYTES: usize = 1 << 20;
 const CHUNK_COST: usize = 32;
 const OUTPUT_CUT: &str = "the output of failed attempts was deleted here, to free the scheduler's disk";
 pub const LOG_CUT: &str = "lines of this log were cut here";
+
+pub struct Found {
+    pub plan: Arc<Plan>,
+    /// It tells one run of the job from the next.
+    pub queued_at: Time,
+    pub passages: Vec<Passage>,
+    /// With the last of the output: the job as it was when that was all.
+    pub end: Option<JobStatus>,
+    pub _hold: Option<Arc<Hold>>,
+}
+
+/// What is read at once.
+pub struct Passage {
+    pub parts: Vec<Part>,
+    /// The client has what lies before this position.
+    pub from: u64,
+}
+
+impl Found {
+    pub fn of(job: &Job) -> Found {
+        Found {
+            plan: job.plan.clone(),
+            queued_at: job.queued_at,
+            passages: Vec::new(),
+            end: None,
+            _hold: None,
+        }
+    }
+}
+
+pub fn discarded(id: JobId) -> Status {
+    Status::data_loss(format!("job {id} failed: {DISCARDED}"))
+}
 
 /// Where a call that broke off goes on.
 #[derive(Clone, Copy)]

@@ -7,7 +7,8 @@ use gangway_proto::v1;
 
 use super::views;
 use crate::core::Core;
-use crate::output::{Order, Part, Reader};
+use crate::output::{Order, Part};
+use crate::reader::Reader;
 
 const LINES: usize = 10;
 

@@ -13,7 +13,8 @@ use crate::api::tasks::{self, Filter};
 use crate::api::{LOG_CUT, find, job_id, why};
 use crate::core::Core;
 use crate::driver::Handle;
-use crate::output::{Order, Part, Piece, Reader};
+use crate::output::{Order, Part, Piece};
+use crate::reader::Reader;
 
 const STAGES: usize = 200;
 const FAILURES: usize = 50;

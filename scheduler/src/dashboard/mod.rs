@@ -1,8 +1,8 @@
 //! The dashboard and the metrics, over HTTP. Only the page's own files are open to all, and nothing here changes anything.
 
 mod job;
+mod metrics;
 mod overview;
-mod timeline;
 
 use axum::extract::{Path, Query, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -14,10 +14,9 @@ use gangway_proto::access::Access;
 use gangway_proto::transport::RequireToken;
 use tonic::{Code, Status};
 
-pub use timeline::{Timeline, Vcores, keep_timeline};
-
 use crate::driver::Handle;
-use crate::output::Reader;
+use crate::reader::Reader;
+use crate::timeline;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 6] = [
@@ -38,7 +37,7 @@ pub fn routes(handle: Handle, output: Reader, client: &Access) -> Router {
         reply(job::of(handle, output, id, logs).await.map(Json))
     };
     let metrics = async |State(handle): State<Handle>| {
-        let text = handle.ask(|core| Ok(core.metrics.render(&core.cluster))).await;
+        let text = handle.ask(|core| Ok(metrics::render(core))).await;
         reply(text.map(|text| ([(header::CONTENT_TYPE, METRICS)], text)))
     };
     let closed = Router::new()
@@ -51,6 +50,12 @@ pub fn routes(handle: Handle, output: Reader, client: &Access) -> Router {
         router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }))
     };
     FILES.into_iter().fold(closed, add_file).route_layer(middleware::map_response(confine))
+}
+
+pub async fn keep_timeline(handle: Handle) {
+    while handle.tell(|core| core.timeline.sample(&core.cluster)).await.is_ok() {
+        tokio::time::sleep(timeline::STEP).await;
+    }
 }
 
 async fn require_token(State(tokens): State<[RequireToken; 2]>, request: Request, next: Next) -> Response {

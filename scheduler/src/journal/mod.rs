@@ -2,6 +2,7 @@
 
 mod embedded;
 mod store;
+mod stored;
 mod tally;
 mod witness;
 
@@ -11,14 +12,14 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use gangway_common::{ExecutorId, JobId};
-use gangway_lifecycle::{Change, Record, StoredExecutor, StoredLaunch, format_1};
-use serde::{Deserialize, Serialize};
+use gangway_lifecycle::{Change, Record, StoredExecutor, StoredLaunch};
 
 pub use store::{Rows, Store, Visit};
+pub use stored::Entry;
 
 use self::embedded::Embedded;
 use self::tally::Tally;
-use crate::output::{Extent, format_2};
+use crate::output::{Extent, Row};
 
 pub const FILE: &str = "journal.redb";
 /// Raised by any change that an earlier version could not read.
@@ -27,21 +28,13 @@ const FORMAT: u64 = 3;
 const CHECKED_FORMAT: u64 = 3;
 const RESTORE: &str = "restore the state folder from a backup, or move that folder away";
 
-/// A stored format, like the types that it holds.
-#[derive(Serialize, Deserialize)]
-pub enum Entry {
-    Record(Record),
-    /// Only in formats 1 and 2.
-    Chunk(format_2::Chunk),
-}
-
 /// Edits that are committed together or not at all.
 #[derive(Default)]
 pub struct Edits {
-    pub entries: BTreeMap<JobId, Vec<Entry>>,
+    pub records: BTreeMap<JobId, Vec<Record>>,
     pub removed_jobs: Vec<JobId>,
     /// The index of output and logs, by job and key. `None` removes a row.
-    pub tapes: BTreeMap<(JobId, u64), Option<Vec<u8>>>,
+    pub tapes: BTreeMap<(JobId, u64), Option<Row>>,
     /// `None` removes one.
     pub executors: BTreeMap<ExecutorId, Option<StoredExecutor>>,
     pub reports: BTreeMap<ExecutorId, u64>,
@@ -53,7 +46,7 @@ pub struct Edits {
 impl Edits {
     pub fn add(&mut self, change: Change) {
         match change {
-            Change::Job(job, record) => self.entries.entry(job).or_default().push(Entry::Record(record)),
+            Change::Job(job, record) => self.records.entry(job).or_default().push(record),
             Change::JobRemoved(job) => self.removed_jobs.push(job),
             Change::Executor(id, stored) => _ = self.executors.insert(id, Some(stored)),
             Change::Launch(name, stored) => _ = self.launches.insert(name, stored),
@@ -161,10 +154,7 @@ impl Journal {
         for (&id, stored) in
             self.found.executors.iter().filter_map(|(id, stored)| Some((id, stored.as_ref()?)))
         {
-            let stored = match self.format {
-                1 => postcard::from_bytes::<format_1::Executor>(stored)?.into(),
-                _ => serde_json::from_slice(stored)?,
-            };
+            let stored = stored::decode_executor(stored, self.format)?;
             all.push((ExecutorId(id), stored, self.found.reports.get(&id).copied().unwrap_or(0)));
         }
         Ok(all)
@@ -172,22 +162,24 @@ impl Journal {
 
     pub fn launches(&self) -> anyhow::Result<Vec<(String, StoredLaunch)>> {
         let launches = self.found.launches.iter().filter_map(|(name, stored)| Some((name, stored.as_ref()?)));
-        launches.map(|(name, stored)| Ok((name.clone(), serde_json::from_slice(stored)?))).collect()
+        launches.map(|(name, stored)| Ok((name.clone(), stored::decode_launch(stored)?))).collect()
     }
 
     /// Gives each job's entries in the order in which they were made.
     pub fn replay(&mut self, mut apply: impl FnMut(JobId, Entry)) -> anyhow::Result<()> {
         for (job, _, entries) in std::mem::take(&mut self.found.entries) {
-            let entries: Vec<Entry> = postcard::from_bytes(&entries)
+            let entries = stored::decode_entries(&entries)
                 .with_context(|| format!("a record of job {job} is damaged"))?;
-            entries.into_iter().for_each(|entry| apply(JobId(job), entry));
+            entries.for_each(|entry| apply(JobId(job), entry));
         }
         Ok(())
     }
 
     /// In order of job and key.
-    pub fn tapes(&self) -> impl Iterator<Item = ((JobId, u64), &[u8])> {
-        self.found.tapes.iter().filter_map(|(&(job, key), row)| Some(((JobId(job), key), row.as_deref()?)))
+    pub fn tapes(&self) -> impl Iterator<Item = ((JobId, u64), anyhow::Result<Row>)> {
+        self.found.tapes.iter().filter_map(|(&(job, key), row)| {
+            Some(((JobId(job), key), stored::decode_tape_row(row.as_deref()?)))
+        })
     }
 
     /// Claims the new epoch, and brings a journal of an earlier format up to date.
@@ -203,7 +195,7 @@ impl Journal {
     /// Returns once the edits would survive a loss of power.
     pub fn commit(&mut self, mut edits: Edits) -> anyhow::Result<()> {
         self.commits += 1;
-        self.last_job = edits.entries.keys().copied().fold(self.last_job, JobId::max);
+        self.last_job = edits.records.keys().copied().fold(self.last_job, JobId::max);
         self.last_segment =
             edits.output.iter().map(|(extent, _)| extent.segment).fold(self.last_segment, u64::max);
         let counters = [
@@ -220,24 +212,26 @@ impl Journal {
             ..Rows::default()
         };
         for job in edits.removed_jobs {
-            edits.entries.remove(&job);
+            edits.records.remove(&job);
             edits.tapes.extract_if((job, 0)..=(job, u64::MAX), |_, _| true).for_each(drop);
             rows.removed_jobs.push(job.0);
         }
-        for (job, entries) in edits.entries {
-            rows.entries.push((job.0, self.commits, postcard::to_stdvec(&entries)?));
+        for (job, records) in edits.records {
+            rows.entries.push((job.0, self.commits, stored::encode_records(&records)?));
         }
         for (id, stored) in edits.executors {
             if stored.is_none() {
                 edits.reports.remove(&id);
             }
-            rows.executors.insert(id.0, stored.as_ref().map(serde_json::to_vec).transpose()?);
+            rows.executors.insert(id.0, stored.as_ref().map(stored::encode_executor).transpose()?);
         }
         for (name, stored) in edits.launches {
-            rows.launches.insert(name, stored.as_ref().map(serde_json::to_vec).transpose()?);
+            rows.launches.insert(name, stored.as_ref().map(stored::encode_launch).transpose()?);
         }
         rows.reports.extend(edits.reports.into_iter().map(|(id, applied)| (id.0, applied)));
-        rows.tapes.extend(edits.tapes.into_iter().map(|((job, key), row)| ((job.0, key), row)));
+        for ((job, key), row) in edits.tapes {
+            rows.tapes.insert((job.0, key), row.as_ref().map(stored::encode_tape_row).transpose()?);
+        }
         self.tally.apply(&rows);
         rows.counters.insert("checksum".into(), self.tally.sum());
         self.store.write(&rows)

@@ -82,3 +82,24 @@ impl Tally {
         self.sum = self.sum.wrapping_sub(old.unwrap_or(0)).wrapping_add(new.unwrap_or(0));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' journals hold such sums, so this one may never change.
+    #[test]
+    fn a_row_of_each_kind_keeps_its_checksum() {
+        let (mut tally, row) = (Tally::default(), || Some(b"row".to_vec()));
+        tally.apply(&Rows {
+            counters: COUNTERS.map(|name| (name.into(), 1)).into(),
+            entries: vec![(2, 3, b"entries".into())],
+            tapes: [((2, 4), row())].into(),
+            executors: [(5, row())].into(),
+            reports: [(5, 6)].into(),
+            launches: [("name".into(), row())].into(),
+            ..Rows::default()
+        });
+        assert_eq!(tally.sum(), 10974123260993854342);
+    }
+}

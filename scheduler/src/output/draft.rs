@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 use bytes::{Bytes, BytesMut};
 use gangway_common::{AttemptId, TaskId};
-use serde::{Deserialize, Serialize};
 
 use super::{Piece, Writer};
 
@@ -17,12 +16,11 @@ const ROW_COST: u64 = 2 << 10;
 const WRITER_COST: u64 = 32 << 10;
 const MOST_COST: u64 = 4 << 20;
 
-/// A stored format.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Write {
     pub writer: Writer,
-    at: u64,
-    data: BytesMut,
+    pub at: u64,
+    pub data: BytesMut,
 }
 
 #[derive(Default)]

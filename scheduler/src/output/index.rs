@@ -9,9 +9,9 @@ use gangway_lifecycle::{Change, Cluster, Record, Verdict};
 use rustc_hash::FxHashMap;
 
 use super::format_2::Chunk;
-use super::space::{SegmentEdit, Settling, Space};
+use super::space::{Settling, Space};
 use super::tape::{LOST, SMALL_BYTES};
-use super::{Tape, Writer};
+use super::{Row, SegmentEdit, Tape, Writer};
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
@@ -35,7 +35,7 @@ pub struct Index {
 pub struct Unsaved {
     pub segments: Vec<SegmentEdit>,
     /// For the journal, by job and key. `None` removes one.
-    pub rows: BTreeMap<(JobId, u64), Option<Vec<u8>>>,
+    pub rows: BTreeMap<(JobId, u64), Option<Row>>,
     /// Segments to be deleted after the commit.
     pub unused: Vec<u64>,
     settling: Vec<Settling>,
@@ -174,12 +174,7 @@ impl Index {
     }
 
     /// Each job's rows must come in order of their keys, and after its chunks.
-    pub fn restore(
-        &mut self,
-        (job, row_key): (JobId, u64),
-        row: &[u8],
-        is_running: impl Fn(Writer) -> bool,
-    ) -> postcard::Result<()> {
+    pub fn restore(&mut self, (job, row_key): (JobId, u64), row: Row, is_running: impl Fn(Writer) -> bool) {
         self.change((job, (row_key % 2) as usize), |tape, space| tape.restore(row, is_running, space))
     }
 

@@ -2,13 +2,12 @@
 
 use bytes::Bytes;
 use gangway_common::{AttemptId, TaskId};
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Extent;
 
-/// One attempt of one task. A stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// One attempt of one task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Writer {
     pub task: TaskId,
     pub attempt: AttemptId,
@@ -16,8 +15,8 @@ pub struct Writer {
     pub number: u32,
 }
 
-/// The positions from `start` to `end`. A stored format.
-#[derive(Debug, Serialize, Deserialize)]
+/// The positions from `start` to `end`.
+#[derive(Clone, Debug)]
 pub struct Page {
     pub start: u64,
     pub end: u64,
@@ -25,8 +24,8 @@ pub struct Page {
     pub blocks: Vec<Block>,
 }
 
-/// What one attempt wrote within a page. A stored format.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// What one attempt wrote within a page.
+#[derive(Clone, Copy, Debug)]
 pub struct Block {
     pub writer: Writer,
     /// The position of its first byte.
@@ -56,10 +55,18 @@ pub enum Part {
     Held(Piece),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    /// That of the parts, with a piece for each.
+    Given,
+    /// That of their positions.
+    Arrival,
+}
+
 impl Block {
     /// Makes one block of one writer's pieces, of which there must be some. `store` gives it its place.
     pub fn of(pieces: Vec<Piece>, in_tail: bool, store: impl FnOnce(Bytes) -> Extent) -> Block {
-        // Each stretch of its own, after a gap of others' bytes.
+        // Each stretch of its own, after a gap of others' bytes. Segments hold this list, so its encoding is frozen.
         let (Piece { writer, at, .. }, mut order) = (pieces[0].clone(), Vec::<(u64, u64)>::new());
         let mut end = at;
         for piece in &pieces {
@@ -116,6 +123,41 @@ impl Block {
 }
 
 impl Part {
+    /// What must be loaded to read `parts`.
+    pub fn extents(parts: &[Part]) -> Vec<Extent> {
+        let extent = |part: &Part| match part {
+            Part::Stored(block) if !block.is_cut() => Some(block.extent),
+            _ => None,
+        };
+        parts.iter().filter_map(extent).collect()
+    }
+
+    /// `loaded` has the bytes of [`Self::extents`]. The error is the first of those that is damaged.
+    pub fn pieces(parts: &[Part], loaded: Vec<Bytes>, order: Order) -> Result<Vec<Piece>, Extent> {
+        let (mut loaded, mut pieces) = (loaded.into_iter(), Vec::new());
+        for part in parts {
+            let block = match part {
+                Part::Stored(block) => block,
+                Part::Held(piece) => {
+                    pieces.push(piece.clone());
+                    continue;
+                }
+            };
+            let bytes = if block.is_cut() { Bytes::new() } else { loaded.next().unwrap_or_default() };
+            if !block.is_intact(&bytes) {
+                return Err(block.extent);
+            }
+            match order {
+                Order::Given => pieces.push(block.joined(bytes)),
+                Order::Arrival => pieces.extend(block.pieces(bytes)),
+            }
+        }
+        if order == Order::Arrival {
+            pieces.sort_by_key(|piece| piece.at);
+        }
+        Ok(pieces)
+    }
+
     /// Takes enough of `newest_first` to have `bytes`, and puts them oldest first.
     pub fn newest(newest_first: impl Iterator<Item = Part>, mut bytes: u64) -> Vec<Part> {
         let is_needed = |part: &Part| {

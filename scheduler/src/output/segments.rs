@@ -9,14 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-
-use super::SegmentEdit;
 
 const OPEN_FILES: usize = 64;
 
-/// A stored format.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Extent {
     pub segment: u64,
     pub offset: u32,
@@ -27,6 +23,12 @@ impl Extent {
     pub fn is_followed_by(self, next: Extent) -> bool {
         self.segment == next.segment && self.offset + self.len == next.offset
     }
+}
+
+pub enum SegmentEdit {
+    Write(Extent, Bytes),
+    /// Ahead of the commit, since later writes need the room.
+    RemoveNow(u64),
 }
 
 #[derive(Clone)]

@@ -6,16 +6,10 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::Extent;
+use super::{Extent, SegmentEdit};
 
 /// Small jobs share segments, so that one sync serves them all.
 const SHARED_SEGMENT_BYTES: u32 = 4 << 20;
-
-pub enum SegmentEdit {
-    Write(Extent, Bytes),
-    /// Ahead of the commit, since later writes need the room.
-    RemoveNow(u64),
-}
 
 #[derive(Default)]
 pub struct Space {

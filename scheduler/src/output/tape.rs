@@ -7,7 +7,6 @@ use gangway_common::limits::LOG_TAIL_BYTES;
 use gangway_common::protocol::{Stream, log_note};
 use gangway_common::{AttemptId, TaskId};
 use gangway_lifecycle::{Job, TaskState};
-use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Write};
 use super::page::{Block, Page};
@@ -26,14 +25,14 @@ const OLD_PAGE_BYTES: u64 = 1 << 20;
 pub const SMALL_BYTES: u64 = 1 << 20;
 pub const LOST: &str = "its executor was lost, so this log may be cut here";
 
-/// What the journal has at a position. A stored format.
-#[derive(Serialize, Deserialize)]
-enum Row<P, W> {
-    Page(P),
-    Draft(W),
+/// What the journal has at a position.
+#[derive(Clone, Debug)]
+pub enum Row {
+    Page(Page),
+    Draft(Vec<Write>),
     /// It takes the place of all that was written up to its end.
     Discarded {
-        page: P,
+        page: Page,
         spoiled: bool,
     },
 }
@@ -290,36 +289,30 @@ impl Tape {
     }
 
     /// The rows to write, and with `None` to remove, by position.
-    pub(super) fn take_unsaved(&mut self) -> Vec<(u64, Option<Vec<u8>>)> {
-        let encode = |row: Row<&Page, &[Write]>| postcard::to_stdvec(&row).expect("a row can be encoded");
+    pub(super) fn take_unsaved(&mut self) -> Vec<(u64, Option<Row>)> {
         let page_row = |start: u64| {
             let page = self.pages.get(self.pages.partition_point(|page| page.start < start));
-            let row = page.filter(|page| page.start == start).map(|page| match self.discarded {
+            let row = page.filter(|page| page.start == start).cloned().map(|page| match self.discarded {
                 Some(spoiled) if start == 0 => Row::Discarded { page, spoiled },
                 _ => Row::Page(page),
             });
-            (start, row.map(encode))
+            (start, row)
         };
         let mut rows: Vec<_> = std::mem::take(&mut self.changed).into_iter().map(page_row).collect();
         let draft = self.draft.take_unsaved().into_iter();
-        rows.extend(draft.map(|(at, writes)| (at, Some(encode(Row::Draft(writes))))));
+        rows.extend(draft.map(|(at, writes)| (at, Some(Row::Draft(writes.to_vec())))));
         rows
     }
 
     /// Rows must come in order of position, and after all that [`Self::restore_old`] is given.
-    pub(super) fn restore(
-        &mut self,
-        row: &[u8],
-        is_running: impl Fn(Writer) -> bool,
-        space: &mut Space,
-    ) -> postcard::Result<()> {
+    pub(super) fn restore(&mut self, row: Row, is_running: impl Fn(Writer) -> bool, space: &mut Space) {
         let is_log = self.stream == Stream::Stderr;
         let expect = |tails: &mut BTreeMap<Writer, Tail>, writer| {
             if is_log && is_running(writer) {
                 tails.entry(writer).or_default().is_restored = true;
             }
         };
-        match postcard::from_bytes::<Row<Page, Vec<Write>>>(row)? {
+        match row {
             Row::Draft(writes) => {
                 writes.iter().for_each(|write| expect(&mut self.tails, write.writer));
                 self.draft.restore_row(writes);
@@ -334,7 +327,6 @@ impl Tape {
                 self.pages.push(page);
             }
         }
-        Ok(())
     }
 
     pub(super) fn restore_old(&mut self, writer: Writer, extent: Extent, space: &mut Space) {

@@ -17,8 +17,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
 use super::{Bootstrap, Launch, Pauses, Program, Progress, Provider, child, last_words, output};
-use crate::EXECUTOR_ACCESS;
 use crate::postgres::Receipts;
+use crate::state_dir::EXECUTOR_ACCESS;
 
 /// How long a start command that is still at work gets to finish, so that `stop` finds all that it makes.
 const LONGEST_START: Duration = Duration::from_secs(60);

@@ -7,7 +7,6 @@ mod config;
 mod kube_client;
 mod kubernetes;
 mod pace;
-mod runner;
 mod slurm;
 
 use std::collections::BTreeMap;
@@ -22,10 +21,9 @@ use tokio::process::Command;
 
 pub use bootstrap::{Bootstrap, Program};
 pub use config::{PoolConfig, read as read_config};
-pub use runner::run;
+pub use pace::{Pace, Pauses};
 
 use self::config::ProviderConfig;
-use self::pace::Pauses;
 use crate::postgres::Receipts;
 
 /// How long a provider's command may take to answer.

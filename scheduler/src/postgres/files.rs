@@ -2,7 +2,6 @@
 //!
 //! Output is committed with the journal, in pieces. With an object store, a file moves there once it is whole.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,16 +11,14 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use gangway_common::limits::UPLOAD_GRACE;
 use gangway_objects::{Place, Upload, coalesce_ranges};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 use tokio_util::io::ReaderStream;
 
 use super::Term;
-use crate::core::Core;
-use crate::driver::Handle;
 use crate::output::Extent;
-use crate::uploads;
 
 /// A file's name is one of these, and then a segment's number or a digest.
 pub const OUTPUT: &str = "output/";
@@ -30,7 +27,6 @@ pub(super) const PIECE_BYTES: usize = 1 << 20;
 const RANGE_BYTES: u64 = 8 << 20;
 /// A smaller gap between two extents is read rather than asked around.
 const GAP_BYTES: u64 = 256 << 10;
-const TIDYING: Duration = Duration::from_secs(2);
 
 /// It starts each statement that changes anything. `$1` is the term.
 const FENCE: &str = "WITH fence AS (SELECT FROM gangway_leader WHERE term = $1 FOR KEY SHARE)";
@@ -42,6 +38,12 @@ type Body = BoxStream<'static, anyhow::Result<Bytes>>;
 pub struct Files {
     pub term: Arc<Term>,
     pub objects: Option<Place>,
+}
+
+pub struct Listed {
+    pub name: String,
+    /// Once it is in the object store.
+    pub uri: Option<String>,
 }
 
 impl Files {
@@ -173,12 +175,12 @@ impl Files {
         self.change(changes, &[&name, &bytes.cast_signed(), &uri]).await
     }
 
-    async fn remove(&self, name: &str, uri: Option<&str>) -> anyhow::Result<()> {
+    pub async fn remove(&self, name: &str, uri: Option<&str>) -> anyhow::Result<()> {
         // In steps, so that the file is no longer offered while its object goes, and is not forgotten before.
         let withdraw = format!("{FENCE} UPDATE gangway_files SET bytes = NULL FROM fence
             WHERE name = $2 AND (starts_with(name, $3) OR touched < now() - make_interval(secs => $4)) RETURNING name");
         if self
-            .query(&withdraw, &[&self.term.number, &name, &OUTPUT, &uploads::GRACE.as_secs_f64()])
+            .query(&withdraw, &[&self.term.number, &name, &OUTPUT, &UPLOAD_GRACE.as_secs_f64()])
             .await?
             .is_empty()
         {
@@ -205,58 +207,31 @@ impl Files {
         Ok(())
     }
 
-    /// Deletes what no job refers to, and moves whole segments to the object store.
-    pub async fn keep_tidy(self, handle: Handle) {
-        if let Some(objects) = &self.objects {
-            // What the last leader was in the middle of.
-            for listed in objects
-                .children()
-                .await
-                .into_iter()
-                .flatten()
-                .filter(|listed| listed.place.name().starts_with(gangway_objects::UNFINISHED))
-            {
+    /// Discards the objects that the last leader was in the middle of writing.
+    pub async fn discard_unfinished(&self) {
+        let Some(objects) = &self.objects else { return };
+        for listed in objects.children().await.into_iter().flatten() {
+            if listed.place.name().starts_with(gangway_objects::UNFINISHED) {
                 _ = gangway_objects::discard(&listed.place).await;
             }
         }
-        let rounds_between_sweeps = uploads::SWEEPS.div_duration_f64(TIDYING) as u64;
-        for round in 0u64.. {
-            if let Err(error) = self.tidy(&handle, round % rounds_between_sweeps == 0).await
-                && self.term.is_held()
-            {
-                tracing::warn!("cannot tidy output and uploads: {error:#}");
-            }
-            tokio::time::sleep(TIDYING).await;
-        }
     }
 
-    async fn tidy(&self, handle: &Handle, uploads_too: bool) -> anyhow::Result<()> {
+    /// All output, and if `uploads_too` the uploads that no client has lately asked for.
+    pub async fn list(&self, uploads_too: bool) -> anyhow::Result<Vec<Listed>> {
         let list = "SELECT name, uri FROM gangway_files
             WHERE starts_with(name, $1) OR $2 AND touched < now() - make_interval(secs => $3)";
-        // Before the core is asked, so that it knows of every file that is listed.
-        let rows = self.query(list, &[&OUTPUT, &uploads_too, &uploads::GRACE.as_secs_f64()]).await?;
-        let in_use = move |core: &mut Core| {
-            let uploads = if uploads_too { uploads::in_use(core) } else { BTreeSet::new() };
-            Ok((core.output.segments().collect::<Vec<_>>(), uploads))
-        };
-        let (segments, uploads) = handle.ask(in_use).await?;
-        let segments = segments.into_iter().map(|(segment, growing)| (Files::segment_name(segment), growing));
-        let is_growing: BTreeMap<_, _> =
-            segments.chain(uploads.iter().map(|digest| (format!("{UPLOADS}{digest}"), false))).collect();
-        for row in rows {
-            let (name, uri): (&str, Option<&str>) = (row.try_get(0)?, row.try_get(1)?);
-            match &self.objects {
-                _ if !is_growing.contains_key(name) => self.remove(name, uri).await?,
-                _ if is_growing[name] => {}
-                Some(objects) if uri.is_none() => {
-                    let end = "SELECT start + length(data) FROM gangway_pieces WHERE name = $1 ORDER BY start DESC LIMIT 1";
-                    let Some(end) = self.query(end, &[&name]).await?.pop() else { continue };
-                    let bytes = end.try_get::<_, i64>(0)?.cast_unsigned();
-                    self.move_out(objects, name, bytes, self.read(name.into(), bytes)).await?;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        let rows = self.query(list, &[&OUTPUT, &uploads_too, &UPLOAD_GRACE.as_secs_f64()]).await?;
+        rows.iter().map(|row| Ok(Listed { name: row.try_get(0)?, uri: row.try_get(1)? })).collect()
+    }
+
+    /// For a file that grows no more. It does nothing if there is no object store.
+    pub async fn move_to_objects(&self, Listed { name, uri }: &Listed) -> anyhow::Result<()> {
+        let (Some(objects), None) = (&self.objects, uri) else { return Ok(()) };
+        let end =
+            "SELECT start + length(data) FROM gangway_pieces WHERE name = $1 ORDER BY start DESC LIMIT 1";
+        let Some(end) = self.query(end, &[name]).await?.pop() else { return Ok(()) };
+        let bytes = end.try_get::<_, i64>(0)?.cast_unsigned();
+        self.move_out(objects, name, bytes, self.read(name.clone(), bytes)).await
     }
 }

@@ -9,9 +9,9 @@ use gangway_common::Digest;
 use gangway_objects::Place;
 
 use super::{Database, Files, MARKER, RUNTIME, Shared, Term, UPLOADS, files::OUTPUT, secrets};
-use crate::credentials::Secrets;
 use crate::journal::{self, Journal, Rows, Store};
 use crate::output::Segments;
+use crate::secrets::Secrets;
 use crate::state_dir;
 
 /// A counter that holds the identity of the journal as it was moved.

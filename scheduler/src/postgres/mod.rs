@@ -5,20 +5,18 @@ mod files;
 mod journal;
 mod migrate;
 mod receipts;
-mod secrets;
-mod standby;
+pub mod secrets;
 mod term;
 
 use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
-pub use database::Database;
+pub use database::{Database, Refusal};
 pub use files::{Files, UPLOADS};
 pub use journal::Shared;
 pub use migrate::migrate;
 pub use receipts::Receipts;
-pub use standby::lead_or_stand_by;
 pub use term::Term;
 
 /// Marks a state folder whose cluster is in PostgreSQL.

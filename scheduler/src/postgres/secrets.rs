@@ -3,7 +3,7 @@
 use anyhow::Context;
 use tokio_postgres::Client;
 
-use crate::credentials::Secrets;
+use crate::secrets::Secrets;
 
 /// Returns those that the database then has, which are `own` only if it had none.
 pub async fn offer(client: &Client, own: Secrets) -> anyhow::Result<Secrets> {

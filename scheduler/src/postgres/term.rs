@@ -27,7 +27,7 @@ const RENEW: &str =
     "UPDATE gangway_leader SET expires = clock_timestamp() + make_interval(secs => $2) WHERE term = $1";
 
 pub struct Term {
-    pub(super) number: i64,
+    pub number: i64,
     /// The database's time, which all schedulers go by, and when it was that.
     pub clock: (Instant, Time),
     /// Cancelled when the lease runs out, or a connection breaks, or a write fails.
@@ -35,12 +35,12 @@ pub struct Term {
     held_until: Mutex<Instant>,
     lease: Client,
     pub(super) journal: Client,
-    pub(super) files: Client,
+    pub files: Client,
 }
 
 impl Term {
     /// `None` while another leads. `ended` is this scheduler's own last term, which it need not wait out.
-    pub(super) async fn take(
+    pub async fn take(
         database: &Database,
         client: &Client,
         address: &str,
@@ -105,13 +105,13 @@ impl Term {
     }
 
     /// Lets a standby take over without waiting.
-    pub(super) async fn give_up(&self) {
+    pub async fn give_up(&self) {
         self.over.cancel();
         _ = tokio::time::timeout(RENEWALS, self.extend(Duration::ZERO)).await;
     }
 
     /// Gives up on `work` when the term ends, since the database may never answer.
-    pub(super) async fn within<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    pub async fn within<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         self.over
             .run_until_cancelled(work)
             .await

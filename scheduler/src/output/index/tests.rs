@@ -2,14 +2,14 @@ use gangway_common::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
 use gangway_common::{AttemptId, StageId, TaskId};
 
 use super::*;
-use crate::output::{Order, Reader, SegmentWriter, Segments};
+use crate::output::{Order, Part, SegmentWriter, Segments};
 
 const JOB: JobId = JobId(1);
 
 /// An index, with real segment files and the rows that a journal would have.
 struct Saved {
     index: Index,
-    rows: BTreeMap<(JobId, u64), Vec<u8>>,
+    rows: BTreeMap<(JobId, u64), Row>,
     writer: SegmentWriter,
     dir: tempfile::TempDir,
 }
@@ -44,12 +44,16 @@ impl Saved {
     fn restart(&mut self) {
         self.commit();
         self.index = Index::default();
-        self.rows.iter().for_each(|(&key, row)| self.index.restore(key, row, |_| true).unwrap());
+        self.rows.iter().for_each(|(&key, row)| self.index.restore(key, row.clone(), |_| true));
         self.index.end_restoring();
     }
 
-    fn journal_bytes(&self) -> usize {
-        self.rows.values().map(Vec::len).sum()
+    fn journal_blocks(&self) -> usize {
+        let blocks = |row: &Row| match row {
+            Row::Page(page) | Row::Discarded { page, .. } => page.blocks.len(),
+            Row::Draft(writes) => writes.len(),
+        };
+        self.rows.values().map(blocks).sum()
     }
 
     fn disk_bytes(&self) -> u64 {
@@ -57,11 +61,12 @@ impl Saved {
     }
 
     /// Each byte with its task, in order of arrival. A cut reads `|`.
-    async fn read(&mut self, stream: Stream) -> Vec<(u32, u8)> {
+    fn read(&mut self, stream: Stream) -> Vec<(u32, u8)> {
         self.commit();
-        let reader = Reader::Embedded(Segments::open(self.dir.path().into()).unwrap());
+        let segments = Segments::open(self.dir.path().into()).unwrap();
         let parts: Vec<_> = self.index.tape(JOB, stream).unwrap().parts().collect();
-        let pieces = reader.read(&parts, Order::Arrival).await.unwrap();
+        let loaded = segments.read(&Part::extents(&parts)).unwrap();
+        let pieces = Part::pieces(&parts, loaded, Order::Arrival).unwrap();
         let bytes = |piece: &crate::output::Piece| {
             let data = if piece.data.is_empty() { &b"|"[..] } else { &piece.data };
             data.iter().map(|&byte| (piece.writer.task.index, byte)).collect::<Vec<_>>()
@@ -70,8 +75,8 @@ impl Saved {
     }
 }
 
-#[tokio::test]
-async fn small_writes_keep_their_order_through_restarts_and_leave_a_small_index() {
+#[test]
+fn small_writes_keep_their_order_through_restarts_and_leave_a_small_index() {
     let (mut saved, mut written) = (Saved::new(), Vec::new());
     for write in 0..100_000u32 {
         let (task, byte) = (write * 7 % 11 % 3, write as u8);
@@ -83,15 +88,15 @@ async fn small_writes_keep_their_order_through_restarts_and_leave_a_small_index(
             saved.commit();
         }
     }
-    assert!(saved.read(Stream::Stdout).await == written);
+    assert!(saved.read(Stream::Stdout) == written);
     saved.index.close(JOB);
     saved.restart();
-    assert!(saved.read(Stream::Stdout).await == written);
-    assert!(saved.journal_bytes() < 10_000, "{}", saved.journal_bytes());
+    assert!(saved.read(Stream::Stdout) == written);
+    assert!(saved.journal_blocks() < 400, "{}", saved.journal_blocks());
 }
 
-#[tokio::test]
-async fn an_endless_log_stays_bounded_beside_a_quiet_one_and_its_cut_is_marked_once() {
+#[test]
+fn an_endless_log_stays_bounded_beside_a_quiet_one_and_its_cut_is_marked_once() {
     let mut saved = Saved::new();
     for write in 0..600 {
         saved.index.append(JOB, Stream::Stderr, writer(0), vec![b'0' + (write / 100) as u8; 64 << 10].into());
@@ -102,7 +107,7 @@ async fn an_endless_log_stays_bounded_beside_a_quiet_one_and_its_cut_is_marked_o
             saved.commit()
         }
     }
-    let all = saved.read(Stream::Stderr).await;
+    let all = saved.read(Stream::Stderr);
     let of = |task| all.iter().filter(|(from, _)| *from == task).map(|&(_, byte)| byte).collect::<Vec<_>>();
     let loud = of(0);
     let [head, tail] = loud.split(|&byte| byte == b'|').collect::<Vec<_>>()[..] else { panic!("one cut") };
@@ -112,8 +117,8 @@ async fn an_endless_log_stays_bounded_beside_a_quiet_one_and_its_cut_is_marked_o
     assert!(saved.disk_bytes() < 11 << 20);
 }
 
-#[tokio::test]
-async fn room_is_made_from_the_oldest_logs_and_from_discarded_output() {
+#[test]
+fn room_is_made_from_the_oldest_logs_and_from_discarded_output() {
     let mut saved = Saved::new();
     for write in 0..64 {
         for stream in STREAMS {
@@ -125,8 +130,8 @@ async fn room_is_made_from_the_oldest_logs_and_from_discarded_output() {
     saved.restart();
     assert_eq!((saved.disk_bytes(), saved.index.unsettled_bytes()), (8 << 20, 0));
     assert!(saved.index.is_spoiled(JOB));
-    assert_eq!(saved.read(Stream::Stdout).await, [(0, b'|')]);
-    assert_eq!(saved.read(Stream::Stderr).await[..5], [(0, b'|'), (1, b'|'), (2, b'|'), (3, b'|'), (0, 32)]);
+    assert_eq!(saved.read(Stream::Stdout), [(0, b'|')]);
+    assert_eq!(saved.read(Stream::Stderr)[..5], [(0, b'|'), (1, b'|'), (2, b'|'), (3, b'|'), (0, 32)]);
     saved.index.remove(JOB);
     saved.commit();
     assert_eq!(saved.disk_bytes(), 0);

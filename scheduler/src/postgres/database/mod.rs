@@ -85,7 +85,7 @@ impl Database {
         RUNTIME.spawn(async move { plan.connect(&name, over).await }).await?
     }
 
-    pub(super) async fn connect_and_create_tables(&self) -> anyhow::Result<Client> {
+    pub async fn connect_and_create_tables(&self) -> anyhow::Result<Client> {
         let client = self.connect(self.name(), CancellationToken::new()).await?;
         let create = client.batch_execute(include_str!("../schema.sql"));
         tokio::time::timeout(self.0.patience, create).await.context("it does not answer")??;

@@ -6,9 +6,7 @@ use std::time::Duration;
 use gangway_common::{JobId, Time};
 use gangway_lifecycle::Cluster;
 use rustc_hash::FxHashMap;
-
-use crate::core::Core;
-use crate::driver::Handle;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// How long a client has to come back to its job after a restart of the scheduler.
 const AFTER_A_RESTART: Duration = Duration::from_secs(10);
@@ -22,34 +20,34 @@ pub enum Call {
     Logs,
 }
 
-#[derive(Default)]
 pub struct Holds {
     readers: FxHashMap<JobId, Weak<Hold>>,
     /// The calls that have yet to come, and until when they are waited for.
     expected: FxHashMap<JobId, (Vec<Call>, Time)>,
     next_check: Time,
+    dropped: (UnboundedSender<JobId>, UnboundedReceiver<JobId>),
 }
 
 /// Its job is kept until this is dropped.
 pub struct Hold {
     job: JobId,
-    handle: Handle,
+    dropped: UnboundedSender<JobId>,
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let (job, handle) = (self.job, self.handle.clone());
-        let review = move |core: &mut Core| core.holds.review(&mut core.cluster, job);
-        // With no runtime left there is no core either.
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { handle.tell(review).await });
-        }
+        _ = self.dropped.send(self.job);
     }
 }
 
 impl Holds {
     pub fn after_a_restart(cluster: &mut Cluster) -> Holds {
-        let mut holds = Holds::default();
+        let mut holds = Holds {
+            readers: FxHashMap::default(),
+            expected: FxHashMap::default(),
+            next_check: Time::ZERO,
+            dropped: unbounded_channel(),
+        };
         for job in cluster.jobs(JobId(0)).map(|job| job.id).collect::<Vec<_>>() {
             holds.expect(cluster, job, AFTER_A_RESTART);
         }
@@ -65,7 +63,7 @@ impl Holds {
         cluster.hold(job, true);
     }
 
-    pub fn take(&mut self, cluster: &mut Cluster, job: JobId, call: Call, handle: &Handle) -> Arc<Hold> {
+    pub fn take(&mut self, cluster: &mut Cluster, job: JobId, call: Call) -> Arc<Hold> {
         if let Some((calls, _)) = self.expected.get_mut(&job) {
             calls.retain(|&expected| expected != call);
             if calls.is_empty() {
@@ -73,13 +71,19 @@ impl Holds {
             }
         }
         let reader = self.readers.entry(job).or_default();
-        let hold = reader.upgrade().unwrap_or_else(|| Arc::new(Hold { job, handle: handle.clone() }));
+        let hold =
+            reader.upgrade().unwrap_or_else(|| Arc::new(Hold { job, dropped: self.dropped.0.clone() }));
         *reader = Arc::downgrade(&hold);
         cluster.hold(job, true);
         hold
     }
 
-    fn review(&mut self, cluster: &mut Cluster, job: JobId) {
+    /// Waits for a [`Hold`] to be dropped. Its job is then to be given to [`Self::review`].
+    pub async fn next_dropped(&mut self) -> Option<JobId> {
+        self.dropped.1.recv().await
+    }
+
+    pub fn review(&mut self, cluster: &mut Cluster, job: JobId) {
         if self.readers.get(&job).is_none_or(|reader| reader.strong_count() == 0) {
             self.readers.remove(&job);
             cluster.hold(job, self.expected.contains_key(&job));

@@ -11,10 +11,12 @@ use tokio_postgres::Client;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::database::Refusal;
-use super::{Database, MARKER, Term, secrets};
-use crate::credentials::{Credentials, Secrets};
-use crate::{Config, Scheduler, Storage, journal, state_dir};
+use crate::config::Config;
+use crate::credentials::Credentials;
+use crate::postgres::{Database, MARKER, Refusal, Term, secrets};
+use crate::secrets::Secrets;
+use crate::storage::Storage;
+use crate::{Scheduler, journal, state_dir};
 
 const CAMPAIGNS: Duration = Duration::from_millis(100);
 const ROLL_CALLS: Duration = Duration::from_secs(1);

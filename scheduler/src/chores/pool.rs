@@ -11,10 +11,9 @@ use gangway_lifecycle::LaunchState;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::pace::{Pace, Pauses};
-use super::{Launch, Progress, Provider};
 use crate::core::Core;
 use crate::driver::Handle;
+use crate::pools::{Launch, Pace, Pauses, Progress, Provider};
 
 const AFTER_A_SILENT_CORE: Duration = Duration::from_secs(1);
 /// It doubles with each failure.

@@ -7,10 +7,7 @@ use gangway_common::ExecutorId;
 use gangway_lifecycle::Cluster;
 use serde::Serialize;
 
-use crate::core::Core;
-use crate::driver::Handle;
-
-const STEP: Duration = Duration::from_millis(500);
+pub const STEP: Duration = Duration::from_millis(500);
 const SAMPLES: usize = 600;
 
 /// Counts in the order of [`Vcores::NAMES`].
@@ -46,18 +43,13 @@ pub fn seconds(time: gangway_common::Time) -> f64 {
     (time - gangway_common::Time::ZERO).as_secs_f64()
 }
 
-pub async fn keep_timeline(handle: Handle) {
-    let sample = |Core { cluster, timeline, .. }: &mut Core| {
-        if timeline.0.len() == SAMPLES {
-            timeline.0.pop_front();
+impl Timeline {
+    /// To be called every [`STEP`].
+    pub fn sample(&mut self, cluster: &Cluster) {
+        if self.0.len() == SAMPLES {
+            self.0.pop_front();
         }
-        timeline.0.push_back((
-            seconds(cluster.now()),
-            Vcores::of_cluster(cluster),
-            cluster.admission().waiting_gang_count(),
-        ));
-    };
-    while handle.tell(sample).await.is_ok() {
-        tokio::time::sleep(STEP).await;
+        let waiting_gangs = cluster.admission().waiting_gang_count();
+        self.0.push_back((seconds(cluster.now()), Vcores::of_cluster(cluster), waiting_gangs));
     }
 }

@@ -8,7 +8,6 @@ use gangway_objects::Place;
 use crate::core::Core;
 use crate::driver::Handle;
 
-pub const FOLDER: &str = "shuffle";
 const SWEEPS: Duration = Duration::from_secs(10);
 
 pub async fn keep_tidy(parking: Place, handle: Handle) {

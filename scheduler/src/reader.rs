@@ -1,12 +1,14 @@
 //! Reads blocks from whichever store has them, and checks them.
 
-use anyhow::ensure;
+use anyhow::anyhow;
 use bytes::Bytes;
+use gangway_objects::Place;
 use tonic::Status;
 
-use super::{Extent, Part, Piece, Segments};
 use crate::driver::stopping;
+use crate::output::{Extent, Order, Part, Piece, Segments};
 use crate::postgres::Files;
+use crate::storage::Storage;
 
 #[derive(Clone)]
 pub enum Reader {
@@ -14,15 +16,14 @@ pub enum Reader {
     Shared(Files),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    /// That of the parts, with a piece for each.
-    Given,
-    /// That of their positions.
-    Arrival,
-}
-
 impl Reader {
+    pub fn new(storage: Storage, objects: Option<Place>) -> Reader {
+        match storage {
+            Storage::Embedded(segments) => Reader::Embedded(segments),
+            Storage::Shared(term) => Reader::Shared(Files { term, objects }),
+        }
+    }
+
     pub async fn read(&self, parts: &[Part], order: Order) -> Result<Vec<Piece>, Status> {
         self.read_checked(parts, order).await.map_err(|error| match self {
             Reader::Shared(files) if !files.term.is_held() || error.is::<tokio_postgres::Error>() => stopping(),
@@ -33,30 +34,9 @@ impl Reader {
     }
 
     async fn read_checked(&self, parts: &[Part], order: Order) -> anyhow::Result<Vec<Piece>> {
-        let extents = parts.iter().filter_map(|part| match part {
-            Part::Stored(block) if !block.is_cut() => Some(block.extent),
-            _ => None,
-        });
-        let (mut loaded, mut pieces) = (self.load(extents.collect()).await?.into_iter(), Vec::new());
-        for part in parts {
-            let block = match part {
-                Part::Stored(block) => block,
-                Part::Held(piece) => {
-                    pieces.push(piece.clone());
-                    continue;
-                }
-            };
-            let bytes = if block.is_cut() { Bytes::new() } else { loaded.next().unwrap_or_default() };
-            ensure!(block.is_intact(&bytes), "{} is damaged", self.name(block.extent.segment));
-            match order {
-                Order::Given => pieces.push(block.joined(bytes)),
-                Order::Arrival => pieces.extend(block.pieces(bytes)),
-            }
-        }
-        if order == Order::Arrival {
-            pieces.sort_by_key(|piece| piece.at);
-        }
-        Ok(pieces)
+        let loaded = self.load(Part::extents(parts)).await?;
+        Part::pieces(parts, loaded, order)
+            .map_err(|damaged| anyhow!("{} is damaged", self.name(damaged.segment)))
     }
 
     async fn load(&self, extents: Vec<Extent>) -> anyhow::Result<Vec<Bytes>> {
