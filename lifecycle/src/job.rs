@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use gangway_common::plan::{Edge, OnFailure, Partition, Plan, Stage, regions};
 use gangway_common::protocol::GangLayout;
-use gangway_common::questions::Answer;
 use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskId, Time};
 
 use crate::bookmark::Bookmark;

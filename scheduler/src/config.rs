@@ -7,11 +7,15 @@ use anyhow::Context;
 use gangway_lifecycle::Settings;
 use gangway_objects::Place;
 use gangway_proto::transport;
+use tokio::sync::watch;
 
 use crate::pools::PoolConfig;
 
 /// The folder of the object store in which executors that go leave their materialized output.
 pub const PARKING: &str = "shuffle";
+
+/// The address of every scheduler that may lead.
+pub type Schedulers = watch::Receiver<Vec<String>>;
 
 #[derive(Clone)]
 pub struct Config {

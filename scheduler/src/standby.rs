@@ -15,8 +15,9 @@ use crate::config::Config;
 use crate::credentials::Credentials;
 use crate::postgres::{Database, MARKER, Refusal, Term, secrets};
 use crate::secrets::Secrets;
+use crate::service::Scheduler;
 use crate::storage::Storage;
-use crate::{Scheduler, journal, state_dir};
+use crate::{journal, state_dir};
 
 const CAMPAIGNS: Duration = Duration::from_millis(100);
 const ROLL_CALLS: Duration = Duration::from_secs(1);

@@ -21,8 +21,6 @@ const NOT_YET_CLEAN: &[&str] = &[
     "executor",
     //
     "lifecycle",
-    //
-    "scheduler",
 ];
 
 #[test]

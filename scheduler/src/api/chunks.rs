@@ -6,11 +6,11 @@ use gangway_lifecycle::{Job, TaskState};
 use gangway_proto::v1;
 use tonic::Status;
 
-use super::paging::{self, Page};
+use super::paging::{self, Answers, Page};
 use super::sending::{Cursor, Found, Passage, Sending, discarded};
 use super::status::JobStatus;
 use super::tasks::Filter;
-use super::{Answers, Api, find, job_id};
+use super::{Api, find, job_id};
 use crate::core::Core;
 use crate::holds::Call;
 use crate::output::{Order, Part, Tape};

@@ -3,87 +3,37 @@
 mod chunks;
 mod delete;
 mod executors;
+mod find;
 mod paging;
 pub mod pools;
 mod sending;
 mod shortfall;
+mod state;
 mod status;
 mod submit;
 pub mod tasks;
 pub mod views;
 pub mod why;
 
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use gangway_common::JobId;
-use gangway_lifecycle::Job;
 use gangway_proto::v1::{self, scheduler_server};
 use tonic::{Request, Response, Status, Streaming};
 
+pub use self::find::{find, job_id};
 pub use self::sending::LOG_CUT;
+pub use self::state::Api;
 
-use self::paging::Page;
+use self::paging::{Answers, Page};
 use self::status::JobStatus;
 use crate::core::Core;
-use crate::driver::Handle;
 use crate::holds::Call;
 use crate::output::DISCARDED;
-use crate::pools::PoolConfig;
-use crate::reader::Reader;
-use crate::uploads::Uploads;
 
 type Answer<T> = Result<Response<T>, Status>;
-type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Stages in one message of a listing, which keeps it well under gRPC's usual 4 MiB.
 const STAGES_PER_PAGE: usize = 2000;
-
-pub struct Api {
-    handle: Handle,
-    output: Reader,
-    uploads: Uploads,
-    /// Of each pool that is set up.
-    providers: Vec<&'static str>,
-}
-
-impl Api {
-    pub fn new(handle: Handle, output: Reader, uploads: Uploads, pools: &[PoolConfig]) -> Self {
-        Api { handle, output, uploads, providers: pools.iter().map(|pool| pool.provider.name()).collect() }
-    }
-
-    /// Does something to a job, and answers with its status.
-    async fn with_job(
-        &self,
-        id: &str,
-        act: impl FnOnce(&mut Core, JobId) -> Result<(), Status> + Send + 'static,
-    ) -> Answer<v1::Job> {
-        let id = job_id(id)?;
-        let call = move |core: &mut Core| {
-            find(core, id)?;
-            act(core, id)?;
-            Ok(JobStatus::of(core, find(core, id)?))
-        };
-        Ok(Response::new(self.handle.ask(call).await?.read(self.output.clone()).await))
-    }
-}
-
-pub fn job_id(id: &str) -> Result<JobId, Status> {
-    let not_an_id = |_| {
-        Status::not_found(format!(
-            "there is no job {id:.40}: jobs go by the numbers that `gangway jobs` lists"
-        ))
-    };
-    id.parse().map(JobId).map_err(not_an_id)
-}
-
-pub fn find(core: &Core, id: JobId) -> Result<&Job, Status> {
-    core.cluster.job(id).ok_or_else(|| match id {
-        JobId(1..) if id <= core.cluster.last_job() => {
-            Status::not_found(format!("job {id} is no longer kept"))
-        }
-        _ => Status::not_found(format!("there is no job {id}")),
-    })
-}
 
 #[tonic::async_trait]
 impl scheduler_server::Scheduler for Api {
@@ -108,7 +58,7 @@ impl scheduler_server::Scheduler for Api {
     }
 
     async fn get_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
-        self.with_job(&request.get_ref().id, |_, _| Ok(())).await
+        with_job(self, &request.get_ref().id, |_, _| Ok(())).await
     }
 
     async fn watch_job(&self, request: Request<v1::JobRef>) -> Answer<Self::WatchJobStream> {
@@ -148,7 +98,7 @@ impl scheduler_server::Scheduler for Api {
     }
 
     async fn cancel_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
-        self.with_job(&request.get_ref().id, |core, id| {
+        with_job(self, &request.get_ref().id, |core, id| {
             core.cluster.cancel(id);
             // A job with nothing running is cancelled by the time that it is shown.
             core.cluster.revive_offers();
@@ -160,7 +110,7 @@ impl scheduler_server::Scheduler for Api {
     async fn retry_job(&self, request: Request<v1::RetryJobRequest>) -> Answer<v1::Job> {
         let request = request.into_inner();
         let raise = submit::raise(&request)?;
-        self.with_job(&request.id, move |core, id| {
+        with_job(self, &request.id, move |core, id| {
             if core.output.is_spoiled(id) {
                 return Err(Status::failed_precondition(format!("cannot retry job {id}: {DISCARDED}")));
             }
@@ -217,4 +167,19 @@ impl scheduler_server::Scheduler for Api {
     async fn taint_executor(&self, request: Request<v1::TaintExecutorRequest>) -> Answer<v1::Executor> {
         self.handle.ask(move |core| executors::taint(core, request.get_ref())).await.map(Response::new)
     }
+}
+
+/// Does something to a job, and answers with its status.
+async fn with_job(
+    api: &Api,
+    id: &str,
+    act: impl FnOnce(&mut Core, JobId) -> Result<(), Status> + Send + 'static,
+) -> Answer<v1::Job> {
+    let id = job_id(id)?;
+    let call = move |core: &mut Core| {
+        find(core, id)?;
+        act(core, id)?;
+        Ok(JobStatus::of(core, find(core, id)?))
+    };
+    Ok(Response::new(api.handle.ask(call).await?.read(api.output.clone()).await))
 }

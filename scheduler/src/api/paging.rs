@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use gangway_common::JobId;
 use gangway_lifecycle::Job;
 use tonic::Status;
 
-use super::Answers;
 use crate::core::{Core, Subscription};
 use crate::driver::{Handle, stopping};
 
@@ -15,6 +15,8 @@ use crate::driver::{Handle, stopping};
 const PACE: Duration = Duration::from_millis(50);
 /// A page that takes the core long, as a job of many stages does, is followed by a pause this many times as long.
 const REST: u32 = 20;
+
+pub type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 pub enum Page<T> {
     More(T),

@@ -13,8 +13,9 @@ use gangway_proto::v1;
 use rustc_hash::FxHashSet;
 use tonic::{Code, Status};
 
+use super::paging::Answers;
 use super::status::JobStatus;
-use super::{Answers, Api, find};
+use super::{Api, find};
 use crate::core::Core;
 use crate::driver::Handle;
 use crate::holds::Hold;

@@ -7,8 +7,8 @@ use gangway_proto::time::to_timestamp;
 use gangway_proto::v1;
 use tonic::Status;
 
-use super::paging::{self, Page};
-use super::{Answers, find, job_id, views};
+use super::paging::{self, Answers, Page};
+use super::{find, job_id, views};
 use crate::driver::Handle;
 
 /// How many tasks one page lists, and how many it passes over, at most.

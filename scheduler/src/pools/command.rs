@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
-use super::{Bootstrap, Launch, Pauses, Program, Progress, Provider, child, last_words, output};
+use super::process::{child, last_words, output};
+use super::{Bootstrap, Launch, Pauses, Program, Progress, Provider};
 use crate::postgres::Receipts;
 use crate::state_dir::EXECUTOR_ACCESS;
 

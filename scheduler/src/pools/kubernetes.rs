@@ -12,7 +12,8 @@ use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{Bootstrap, Launch, Progress, Provider, kube_client, last_words};
+use super::process::last_words;
+use super::{Bootstrap, Launch, Progress, Provider, kube_client};
 
 const PODS_IN_A_PAGE: u32 = 250;
 const CONTAINER: &str = "executor";

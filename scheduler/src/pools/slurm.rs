@@ -9,7 +9,8 @@ use gangway_common::GPU;
 use gangway_lifecycle::PoolSettings;
 use tokio::process::Command;
 
-use super::{Bootstrap, Launch, Progress, Provider, child, last_words, output};
+use super::process::{child, last_words, output};
+use super::{Bootstrap, Launch, Progress, Provider};
 
 /// An executor drains for this part of its allocation, and has left this long before the end of it.
 const DRAINING_PART: u32 = 10;

@@ -3,16 +3,17 @@
 mod names;
 mod parameters;
 mod passwords;
+mod refusal;
 mod server;
 mod session;
 mod tls;
 mod verifier;
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fmt, io};
 
 use anyhow::{Context, anyhow};
 use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, SslMode, TargetSessionAttrs};
@@ -21,34 +22,17 @@ use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::CancellationToken;
 
+pub use refusal::Refusal;
+
 use super::RUNTIME;
 use parameters::Parameters;
+use refusal::code;
 use server::Server;
 use tls::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// PostgreSQL cuts a connection's name at 63 bytes, and a leader adds to it.
 const NAME_BYTES: usize = 40;
-
-/// A fault that waiting would not mend.
-#[derive(Debug)]
-pub struct Refusal(String);
-
-impl Refusal {
-    pub fn is(error: &anyhow::Error) -> bool {
-        // Those classes are for broken connections, lack of resources, and a server that starts or stops.
-        error.is::<Refusal>()
-            || code(error).is_some_and(|code| !["08", "53", "57"].contains(&&code.code()[..2]))
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 #[derive(Clone)]
 pub struct Database(Arc<Plan>);
@@ -278,10 +262,6 @@ fn config(parameters: &mut Parameters) -> anyhow::Result<Config> {
 /// libpq takes zero and less to mean that there is no such limit.
 fn positive(number: i32, unit: fn(u64) -> Duration) -> Option<Duration> {
     number.try_into().ok().filter(|&number| number > 0).map(unit)
-}
-
-fn code(error: &anyhow::Error) -> Option<&SqlState> {
-    error.downcast_ref::<tokio_postgres::Error>()?.code()
 }
 
 /// Whether it might go otherwise with TLS turned on or off.
