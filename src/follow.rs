@@ -65,7 +65,8 @@ async fn explain_waits(client: &Client, id: &str, bar: &ProgressBar) -> Infallib
         let Ok(explanation) = client.why(id).await else { continue };
         let idle = explanation.job.is_some_and(|job| total(&job, |stage| stage.running) == 0);
         let wait = explanation.waits.into_iter().find(|wait| idle && wait.reason() != WaitReason::Upstream);
-        if let Some(wait) = wait.filter(|wait| said.replace(wait.reason) != Some(wait.reason)) {
+        if let Some(wait) = wait.filter(|wait| said != Some(wait.reason)) {
+            said = Some(wait.reason);
             bar.suspend(|| {
                 print::note(format_args!("job {id} is waiting: {} (see `gangway why {id}`)", wait.summary))
             });

@@ -155,6 +155,8 @@ impl Lines {
             self.ready.extend_from_slice(label.as_bytes());
         }
         self.ready.extend_from_slice(line);
-        self.ready.extend((!line.ends_with(b"\n")).then_some(b'\n'));
+        if !line.ends_with(b"\n") {
+            self.ready.push(b'\n');
+        }
     }
 }

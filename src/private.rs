@@ -89,7 +89,9 @@ pub async fn with_private_cluster<T>(
     let (mut scheduler, mut executor) = (SchedulerArgs::parse_from([""]), ExecutorArgs::parse_from([""]));
     (scheduler.listen, scheduler.output_quota, scheduler.upload_quota) =
         ("127.0.0.1:0".into(), u64::MAX, u64::MAX);
-    executor.offer.resource.extend((!gpus).then(|| (gangway_common::GPU.into(), 0)));
+    if !gpus {
+        executor.offer.resource.push((gangway_common::GPU.into(), 0));
+    }
     (executor.name, executor.offer.vcores) = (Some("local".into()), vcores);
     let mut config = scheduler.config(dir.path().into())?;
     let settings = &mut config.settings;

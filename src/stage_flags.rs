@@ -119,14 +119,24 @@ impl StageFlags {
             ("resources", self.resource.iter().cloned().chain(gpus).collect()),
         ];
         fields.extend(maps.map(|(field, pairs)| (field.to_owned(), Value::from_iter(pairs))));
-        let toleration = |Toleration { key, value, effect, .. }: &Toleration| json!({ "key": key, "operator": if value.is_some() { "Equal" } else { "Exists" }, "value": value, "effect": effect });
+        let toleration = |Toleration { key, value, effect, .. }: &Toleration| {
+            let operator = if value.is_some() { "Equal" } else { "Exists" };
+            json!({ "key": key, "operator": operator, "value": value, "effect": effect })
+        };
         fields.insert("tolerations".into(), self.toleration.iter().map(toleration).collect());
         if !self.each_glob.is_empty() {
             fields.insert("each".into(), json!({ "glob": self.each_glob }));
         }
-        fields.extend(self.each_lines.as_ref().map(|file| ("each".into(), json!({ "lines": file }))));
-        fields.retain(|field, value| {
-            ![Value::Null, json!([]), json!({})].contains(value) && (*value != false || field == "rerun")
+        if let Some(file) = &self.each_lines {
+            fields.insert("each".into(), json!({ "lines": file }));
+        }
+        fields.retain(|field, value| match value {
+            Value::Null => false,
+            // The other flags of this kind are false when they are left out.
+            Value::Bool(false) => field == "rerun",
+            Value::Array(list) => !list.is_empty(),
+            Value::Object(map) => !map.is_empty(),
+            _ => true,
         });
         Ok(fields)
     }

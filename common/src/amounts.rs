@@ -58,7 +58,9 @@ pub fn resource_name(written: &str) -> Result<String, String> {
 impl fmt::Display for Amounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut parts = vec![count(self.vcores, "vcore")];
-        parts.extend((self.memory > 0).then(|| format!("{} of memory", ByteSize(self.memory))));
+        if self.memory > 0 {
+            parts.push(format!("{} of memory", ByteSize(self.memory)));
+        }
         parts.extend(self.named.iter().map(|(name, units)| format!("{name}={units}")));
         f.write_str(&parts.join(" and "))
     }

@@ -31,7 +31,7 @@ id!(
     ExecutorId(u64)
 );
 id!(
-    /// One launch of a task, or of a whole gang. It carries the scheduler's epoch, so it never repeats.
+    /// One run of a task, or of a whole gang. It carries the scheduler's epoch, so it never repeats.
     AttemptId(u64)
 );
 

@@ -24,10 +24,9 @@ pub struct Args {
 impl Args {
     pub async fn run(self, client: Client) -> anyhow::Result<ExitCode> {
         let (mut executors, mut code) = (Vec::new(), ExitCode::SUCCESS);
-        for drained in
-            futures::future::join_all(self.executors.iter().map(|name| client.drain(name, self.undo))).await
-        {
-            executors.extend(print::unless_refused(drained, &mut code)?);
+        let calls = self.executors.iter().map(|name| client.drain(name, self.undo));
+        for cordoned in futures::future::join_all(calls).await {
+            executors.extend(print::unless_refused(cordoned, &mut code)?);
         }
         let names: Vec<_> = executors.iter().map(|executor| executor.name.clone()).collect();
         let mut said = BTreeMap::new();
@@ -44,7 +43,7 @@ impl Args {
             executors.retain(|executor| names.contains(&executor.name));
         }
         for name in &names {
-            // A pool releases an executor as soon as it is drained.
+            // A pool releases an executor as soon as it is cordoned and idle.
             let found = executors.iter().find(|executor| executor.name == *name);
             let state = found.map_or("gone".into(), |executor| executor.state().to_string());
             print::note(format_args!("executor {name} is {state}"));
@@ -53,7 +52,7 @@ impl Args {
     }
 }
 
-/// What keeps it from being drained.
+/// What keeps it from being safe to stop.
 fn awaited(executor: &v1::Executor) -> Option<String> {
     Some(match (executor.state(), executor.used_vcores, executor.paused_tasks) {
         (v1::ExecutorState::Drained | v1::ExecutorState::Down, ..) => return None,

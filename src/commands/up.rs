@@ -29,8 +29,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         self.log.start("warn");
-        let dir =
-            self.state_dir.map_or_else(|| daemon::user_state_dir().map(|dir| dir.join("cluster")), Ok)?;
+        let dir = match self.state_dir {
+            Some(dir) => dir,
+            None => daemon::user_state_dir()?.join("cluster"),
+        };
         let cluster =
             InProcess::start(self.scheduler.config(dir)?, &self.executor, daemon::signals()?.controls())
                 .await?;

@@ -39,8 +39,8 @@ impl Args {
 fn describe(wait: &v1::Wait) -> Vec<String> {
     let mut lines = vec![match &wait.stages[..] {
         [] => wait.summary.clone(),
-        [first, _, _, _, _, _, ..] => {
-            format!("{first} and {} more stages: {}", wait.stages.len() - 1, wait.summary)
+        [first, rest @ ..] if rest.len() >= 5 => {
+            format!("{first} and {} more stages: {}", rest.len(), wait.summary)
         }
         stages => format!("{}: {}", stages.join(", "), wait.summary),
     }];
@@ -54,10 +54,11 @@ fn describe(wait: &v1::Wait) -> Vec<String> {
         ));
     }
     for v1::Exclusion { cause, count, executors } in &wait.excluded {
-        let more = Some(*count as usize - executors.len())
-            .filter(|&more| more > 0)
-            .map(|more| format!(" and {more} more"));
-        lines.push(format!("not on {}{}: {cause}", executors.join(", "), more.unwrap_or_default()));
+        let more = match *count as usize - executors.len() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        lines.push(format!("not on {}{more}: {cause}", executors.join(", ")));
     }
     lines.extend(wait.pools.iter().cloned());
     lines.extend(wait.estimated_start.map(|start| {

@@ -41,13 +41,20 @@ fn parse_uri(text: &str, schemes: &[&str]) -> Result<Url, String> {
 fn object_uri(text: &str) -> Result<Option<String>, String> {
     let Some((scheme, rest)) = text.split_once("://") else {
         // As a path it would quietly make a local folder named `s3:`.
-        let slip =
-            text.split_once(":/").filter(|(scheme, _)| OBJECT_SCHEMES.contains(&&*scheme.to_lowercase()));
-        return slip.map_or(Ok(None), |(scheme, _)| Err(format!("`{scheme}:/` needs a second slash")));
+        return match text.split_once(":/") {
+            Some((scheme, _)) if OBJECT_SCHEMES.contains(&scheme.to_lowercase().as_str()) => {
+                Err(format!("`{scheme}:/` needs a second slash"))
+            }
+            _ => Ok(None),
+        };
     };
     // `s3a` is Hadoop's name for it.
     let uri = format!("{}://{rest}", scheme.to_lowercase().replace("s3a", "s3"));
-    is_object_uri(&uri).then(|| split_object_uri(&uri).map(|_| uri.clone())).transpose()
+    if !is_object_uri(&uri) {
+        return Ok(None);
+    }
+    split_object_uri(&uri)?;
+    Ok(Some(uri))
 }
 
 /// Gives a path for a `file:` URI, and anything else as it is.
@@ -55,9 +62,13 @@ fn path_or_uri(text: &str, schemes: &[&str]) -> Result<String, String> {
     if let Some(uri) = object_uri(text)? {
         return Ok(uri);
     }
-    let path =
-        is_uri(text).then(|| parse_uri(text, schemes)).transpose()?.filter(|url| url.scheme() == "file");
-    Ok(path.map_or(text.into(), |url| percent_decode_str(url.path()).decode_utf8_lossy().into_owned()))
+    if is_uri(text) {
+        let url = parse_uri(text, schemes)?;
+        if url.scheme() == "file" {
+            return Ok(percent_decode_str(url.path()).decode_utf8_lossy().into_owned());
+        }
+    }
+    Ok(text.into())
 }
 
 /// An entry of `input`, or the file of `each`.

@@ -106,7 +106,10 @@ fn sort(next: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
             on_path[node] = true;
             let Some(&step) = next[node].get(followed[node]) else {
                 on_path[node] = false;
-                order.extend((!std::mem::replace(&mut ordered[node], true)).then_some(node));
+                if !ordered[node] {
+                    ordered[node] = true;
+                    order.push(node);
+                }
                 path.pop();
                 continue;
             };

@@ -35,12 +35,14 @@ pub fn connect(stages: &mut [Stage], written: &[Written]) -> Result<(), Fault> {
             stages[id.index()].from.push(edge);
             stages[writer.index()].readers.push(Reader { stage: id, edge: position });
         }
-        let mut waits = [BTreeSet::new(), BTreeSet::new()];
+        let (mut whole, mut task_by_task) = (BTreeSet::new(), BTreeSet::new());
         for (line, after) in entries(reader.get(|stage| &stage.after)) {
-            waits[usize::from(after.each)].insert(find(&after.stage, line)?);
+            let waits = if after.each { &mut task_by_task } else { &mut whole };
+            waits.insert(find(&after.stage, line)?);
         }
         let stage = &mut stages[id.index()];
-        [stage.after, stage.after_each] = waits.map(Vec::from_iter);
+        stage.after = whole.into_iter().collect();
+        stage.after_each = task_by_task.into_iter().collect();
         stage.follows = stage.each.is_some().then_some(id);
     }
     Ok(())

@@ -53,7 +53,9 @@ fn lines(reader: impl BufRead) -> impl Iterator<Item = anyhow::Result<(usize, St
                 Ok(text) => (text, 0),
                 Err(error) => return Some(Err(error)),
             };
-            text.truncate(text.strip_suffix("\r\n").map_or(text.len(), |line| line.len() + 1));
+            if text.ends_with("\r\n") {
+                text.pop();
+            }
         }
         let line = text[start..].split_inclusive('\r').next()?;
         start += line.len();
