@@ -4,58 +4,12 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 
 from gangway.access import StrPath
+from gangway.fields import JobFields, StageFields
 
-Duration = str | timedelta
-Entry = str | Mapping[str, Any]
-
-
-class Placement(TypedDict, total=False):
-    node_selector: Mapping[str, str]
-    affinity: Mapping[str, Any]
-    tolerations: Sequence[Mapping[str, Any]]
-
-
-class StageFields(Placement, total=False):
-    tasks: int
-    each: Sequence[StrPath | int] | Mapping[str, Any]
-    max_parallel: int
-    input: StrPath | Sequence[StrPath]
-    from_: Entry | Sequence[Entry]
-    partition: Literal["hash", "spread", "broadcast", "forward"]
-    key: str | int
-    separator: str
-    materialize: bool
-    records: Literal["lines", "nul", "bytes", "csv", "jsonl"]
-    after: Entry | Sequence[Entry]
-    output: StrPath
-    overwrite: bool
-    gang: bool
-    tasks_per_executor: int
-    exclusive: bool
-    vcores: int
-    memory: str
-    resources: Mapping[str, int]
-    pausable: bool
-    restartable: bool
-    rerun: bool
-    retries: int
-    time_limit: Duration
-    success: Sequence[int]
-    secrets: Sequence[str]
-    artifacts: Sequence[StrPath | Mapping[str, Any]]
-    env: Mapping[str, str]
-    workdir: StrPath
-
-
-class JobFields(Placement, total=False):
-    mode: Literal["blocking", "pipelined"]
-    priority: int
-    fallback_after: Duration
-    on_failure: Literal["stop", "continue"]
-    defaults: StageFields
+__all__ = ["Job", "JobFields", "StageFields"]
 
 
 class Job:

@@ -125,7 +125,7 @@ impl Gangway {
 }
 
 fn schema() -> anyhow::Result<ExitCode> {
-    print::result(gangway_common::job_file::SCHEMA.trim_end())?;
+    print::result(format!("{:#}", gangway_common::job_file::schema()))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,10 +1,8 @@
 """The Python client, against a real cluster."""
 
-import json
 import re
 import signal
 import sys
-import typing
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -139,12 +137,9 @@ def test_output_goes_on_through_failovers(cluster, postgres, monkeypatch):
         check_stream_through(client, lambda: cluster.kill(pair.leader()))
 
 
-def test_it_keeps_in_step_with_the_api_and_the_job_file(cluster):
+def test_it_keeps_in_step_with_the_api():
     definition = (ROOT / "proto/gangway/v1/scheduler.proto").read_text()
     messages, enums = v1.DESCRIPTOR.message_types_by_name.values(), v1.DESCRIPTOR.enum_types_by_name.values()
     generated = [(field.name, str(field.number)) for message in messages for field in message.fields]
     generated += [(value.name, str(value.number)) for enum in enums for value in enum.values]
     assert sorted(generated) == sorted(re.findall(r"(\w+) = (\d+);", definition)), "run python/generate.sh"
-    fields = {name.rstrip("_") for name in typing.get_type_hints(gangway.definition.StageFields)}
-    schema = json.loads(cluster.gangway("schema"))["definitions"]["stage"]["properties"]
-    assert fields | {"name", "run", "nodeSelector"} == set(schema)

@@ -1,6 +1,6 @@
 //! What is wrong with a job file, and where.
 
-use serde_saphyr::Spanned;
+use super::located::Located;
 
 /// Reads `FILE:LINE: cause`.
 #[derive(Debug, thiserror::Error)]
@@ -24,13 +24,9 @@ pub(super) struct Fault {
 }
 
 impl Fault {
-    pub fn at<T>(value: &Spanned<T>, cause: impl Into<String>) -> Fault {
-        Fault { line: line(value), cause: cause.into() }
+    pub fn at<T>(value: &Located<T>, cause: impl Into<String>) -> Fault {
+        Fault { line: value.line, cause: cause.into() }
     }
-}
-
-pub(super) fn line<T>(value: &Spanned<T>) -> u64 {
-    value.referenced.line()
 }
 
 /// Says that `word` is not a known `kind`, and offers the nearest spelling or else the choices.

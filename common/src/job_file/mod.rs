@@ -5,12 +5,17 @@ mod extensions;
 mod files;
 mod graph;
 mod links;
+mod located;
 mod names;
 mod placement;
 mod pod_spec;
+mod scalars;
+mod schema;
 mod shapes;
 mod stage;
+mod stand_ins;
 mod syntax;
+mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,16 +26,14 @@ pub use error::JobFileError;
 pub use files::{Upload, Uploads, check_items};
 pub use graph::{check_job_size, check_region_size};
 pub use names::check_name;
-pub use syntax::read_yaml;
+pub use schema::schema;
+pub use yaml::read_yaml;
 
-use self::error::{Fault, line};
+use self::error::Fault;
 use self::shapes::Words;
 use self::stage::Written;
 use crate::plan::{Each, Mode, Plan, STDIN, Stage, is_uri};
 use crate::{StageId, limits};
-
-/// The JSON Schema of job files. A test keeps its fields in step with the parser's.
-pub const SCHEMA: &str = include_str!("schema.json");
 
 /// A job file with what its submitter knows about it.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +63,7 @@ impl JobFile<'_> {
 
     /// The paths that must be uploaded with it, as they are written. One can be [`STDIN`].
     pub fn local_paths(&self) -> Result<BTreeSet<String>, JobFileError> {
-        let job = syntax::parse(self.text).map_err(|fault| JobFileError::new(self.file_name, fault))?;
+        let job = yaml::parse(self.text).map_err(|fault| JobFileError::new(self.file_name, fault))?;
         let mut paths = BTreeSet::new();
         for stage in job.defaults.iter().chain(&job.stages.value).map(|stage| &stage.value) {
             let artifacts =
@@ -86,12 +89,14 @@ impl JobFile<'_> {
         let mut runs =
             job.defaults.iter().chain(&job.stages.value).filter_map(|stage| stage.value.run.as_ref());
         let is_kept = |run: &Words| run.items().first().is_some_and(|script| script.starts_with('!'));
-        let found = runs.find(|run| !is_kept(&run.value) && tagged.binary_search(&line(run)).is_ok());
-        found.map_or(Ok(()), |run| Err(Fault::at(run, "put quotes around a `run` that starts with `!`")))
+        match runs.find(|run| !is_kept(&run.value) && tagged.binary_search(&run.line).is_ok()) {
+            Some(run) => Err(Fault::at(run, "put quotes around a `run` that starts with `!`")),
+            None => Ok(()),
+        }
     }
 
     fn plan(&self) -> Result<Plan, Fault> {
-        let job = syntax::parse(self.text)?;
+        let job = yaml::parse(self.text)?;
         if job.stages.value.is_empty() {
             return Err(Fault::at(&job.stages, "a job needs at least one stage"));
         }
@@ -104,7 +109,7 @@ impl JobFile<'_> {
         let written: Vec<_> = job.stages.value.iter().map(|own| Written { own, defaults }).collect();
         let stages = self.stages(&job, &written)?;
         let overrides = self.overrides.clone();
-        let name_line = job.name.as_ref().map_or(0, line);
+        let name_line = job.name.as_ref().map_or(0, |name| name.line);
         let name = overrides.name.or(job.name.as_ref().map(|name| name.value.clone())).unwrap_or_else(|| {
             let stem = std::path::Path::new(self.file_name).file_stem().and_then(|stem| stem.to_str());
             stem.filter(|stem| check_name(stem).is_ok()).unwrap_or(&stages[0].name).to_owned()

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::error::Fault;
+use super::located::Field;
 use super::pod_spec::{Affinity, Tolerations};
-use super::shapes::Field;
 use super::syntax;
 use crate::limits;
 use crate::placement::{Labels, Rules, Term, check_key};

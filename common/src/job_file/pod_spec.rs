@@ -1,63 +1,79 @@
 //! Affinity and tolerations, as a pod spec writes them.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::error::Fault;
-use super::shapes::Field;
+use super::located::{Field, Located};
 use crate::placement::{Effect, HOSTNAME, Requirement, Rules, Term, Toleration, check_key};
 
-#[derive(Deserialize)]
+const MOST_WEIGHT: i32 = 100;
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Affinity {
     #[serde(rename = "nodeAffinity", alias = "node_affinity", default)]
+    #[schemars(extend("aliases" = ["node_affinity"]))]
     node: NodeAffinity,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct NodeAffinity {
+#[schemars(rename = "node_affinity")]
+pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     #[serde(alias = "required_during_scheduling_ignored_during_execution", alias = "required")]
+    #[schemars(extend("aliases" = ["required_during_scheduling_ignored_during_execution", "required"]))]
     required: Field<Selector>,
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", default)]
     #[serde(alias = "preferred_during_scheduling_ignored_during_execution", alias = "preferred")]
-    preferred: Vec<Spanned<Preference>>,
+    #[schemars(extend("aliases" = ["preferred_during_scheduling_ignored_during_execution", "preferred"]))]
+    preferred: Vec<Located<Preference>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Selector {
+pub struct Selector {
     #[serde(rename = "nodeSelectorTerms", alias = "node_selector_terms")]
+    #[schemars(extend("aliases" = ["node_selector_terms"]))]
+    #[schemars(length(min = 1))]
     terms: Vec<WrittenTerm>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Preference {
+    #[schemars(range(min = 1, max = MOST_WEIGHT))]
     weight: i32,
     preference: WrittenTerm,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WrittenTerm {
+#[schemars(rename = "term")]
+pub struct WrittenTerm {
     #[serde(rename = "matchExpressions", alias = "match_expressions", default)]
-    expressions: Vec<Spanned<Requirement>>,
+    #[schemars(extend("aliases" = ["match_expressions"]))]
+    expressions: Vec<Located<Requirement>>,
     #[serde(rename = "matchFields", alias = "match_fields", default)]
-    fields: Vec<Spanned<Requirement>>,
+    #[schemars(extend("aliases" = ["match_fields"]))]
+    fields: Vec<Located<Requirement>>,
 }
 
-pub type Tolerations = Vec<Spanned<WrittenToleration>>;
+pub type Tolerations = Vec<Located<WrittenToleration>>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "toleration")]
 pub struct WrittenToleration {
     key: Option<String>,
+    #[schemars(extend("enum" = ["Equal", "Exists", "", null]))]
     operator: Option<String>,
     value: Option<String>,
+    #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute", "", null]))]
     effect: Option<String>,
     #[serde(rename = "tolerationSeconds", alias = "toleration_seconds")]
+    #[schemars(extend("aliases" = ["toleration_seconds"]))]
     seconds: Option<i64>,
 }
 
@@ -84,9 +100,9 @@ impl NodeAffinity {
     }
 
     fn preferred(&self) -> Result<Vec<(u32, Term)>, Fault> {
-        let check = |written: &Spanned<Preference>| match written.value.weight {
-            weight @ 1..=100 => Ok((weight as u32, written.value.preference.check()?)),
-            _ => Err(Fault::at(written, "`weight` must be from 1 to 100")),
+        let check = |written: &Located<Preference>| match written.value.weight {
+            weight @ 1..=MOST_WEIGHT => Ok((weight as u32, written.value.preference.check()?)),
+            _ => Err(Fault::at(written, format!("`weight` must be from 1 to {MOST_WEIGHT}"))),
         };
         self.preferred.iter().map(check).collect()
     }

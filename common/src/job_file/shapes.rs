@@ -4,12 +4,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
-/// A field that may be left out, with its position.
-pub type Field<T> = Option<serde_saphyr::Spanned<T>>;
+use super::located::Located;
+use super::stand_ins::{Either, OneOrList, json_shape};
 
 /// Something that a word, a list or a map can stand for.
 pub trait Shaped<'de>: Sized {
@@ -112,7 +113,7 @@ impl<'de, T: Deserialize<'de> + From<String>> Shaped<'de> for Entry<T> {
 /// A list of entries, or a single one.
 pub enum Entries<T> {
     One(T),
-    Many(Vec<serde_saphyr::Spanned<Entry<T>>>),
+    Many(Vec<Located<Entry<T>>>),
 }
 
 impl<'de, T: Deserialize<'de> + From<String>> Shaped<'de> for Entries<T> {
@@ -132,12 +133,11 @@ impl<'de, T: Deserialize<'de> + From<String>> Shaped<'de> for Entries<T> {
 }
 
 /// Each entry of a field, with its line.
-pub fn entries<T>(field: Option<&serde_saphyr::Spanned<Entries<T>>>) -> Vec<(u64, &T)> {
-    let line = super::error::line;
-    match field.map(|field| (super::error::line(field), &field.value)) {
+pub fn entries<T>(field: Option<&Located<Entries<T>>>) -> Vec<(u64, &T)> {
+    match field.map(|field| (field.line, &field.value)) {
         None => Vec::new(),
         Some((line, Entries::One(entry))) => vec![(line, entry)],
-        Some((_, Entries::Many(all))) => all.iter().map(|entry| (line(entry), &entry.value.0)).collect(),
+        Some((_, Entries::Many(all))) => all.iter().map(|entry| (entry.line, &entry.value.0)).collect(),
     }
 }
 
@@ -156,3 +156,6 @@ pub(super) use deserialize_any_shape;
 deserialize_any_shape!(Words);
 deserialize_any_shape!(Entry<T>);
 deserialize_any_shape!(Entries<T>);
+
+json_shape!([] Words, like OneOrList<String>);
+json_shape!([T: JsonSchema] Entries<T>, like OneOrList<Either<String, T>>);

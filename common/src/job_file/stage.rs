@@ -1,15 +1,14 @@
 //! Applies `defaults` to a stage, and checks its fields.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_saphyr::Spanned;
-
 use super::error::Fault;
 use super::files::{self, Uploads};
+use super::located::Located;
 use super::names::{check_name, check_variable};
+use super::scalars::Whole;
 use super::shapes::{Words, entries};
 use super::{placement, syntax};
 use crate::placement::Rules;
@@ -50,7 +49,7 @@ pub fn text_bytes(stage: &Stage) -> usize {
 
 /// A stage's own fields, over the job's defaults.
 pub struct Written<'a> {
-    pub own: &'a Spanned<syntax::Stage>,
+    pub own: &'a Located<syntax::Stage>,
     pub defaults: &'a syntax::Stage,
 }
 
@@ -81,7 +80,7 @@ impl<'a> Written<'a> {
         let mut stage = Stage {
             name: name.value.clone(),
             run: self.run(&name.value)?,
-            retries: number("retries", self.get(|stage| &stage.retries), 0..=limits::RETRIES)?.unwrap_or(0),
+            retries: number("retries", self.get(|stage| &stage.retries))?.unwrap_or(0),
             resources: self.resources()?,
             rules: placement::of_stage(rules, own)?,
             input: self.input(uploads)?,
@@ -117,9 +116,9 @@ impl<'a> Written<'a> {
     }
 
     fn count(&self, stage: &mut Stage, uploads: &Uploads) -> Result<(), Fault> {
-        let (own, tasks) = (&self.own.value, 1..=limits::TASKS as u32);
+        let own = &self.own.value;
         let layer = if own.tasks.is_some() || own.each.is_some() { own } else { self.defaults };
-        stage.tasks = number("tasks", layer.tasks.as_ref(), tasks.clone())?.unwrap_or(1);
+        stage.tasks = number("tasks", layer.tasks.as_ref())?.unwrap_or(1);
         if let Some(each) = &layer.each {
             if layer.tasks.is_some() {
                 return Err(Fault::at(each, "give `tasks` or `each`, and not both"));
@@ -129,12 +128,12 @@ impl<'a> Written<'a> {
         if let Some(Each::List(items)) = &stage.each {
             stage.tasks = items.len() as u32;
         }
-        stage.max_parallel = number("max_parallel", self.get(|stage| &stage.max_parallel), tasks.clone())?;
+        stage.max_parallel = number("max_parallel", self.get(|stage| &stage.max_parallel))?;
         let per_executor = self.get(|stage| &stage.tasks_per_executor);
         if let Some(written) = own.tasks_per_executor.as_ref().filter(|_| !stage.gang) {
             return Err(Fault::at(written, "`tasks_per_executor` is for a stage with `gang: true`"));
         }
-        stage.tasks_per_executor = number("tasks_per_executor", per_executor.filter(|_| stage.gang), tasks)?;
+        stage.tasks_per_executor = number("tasks_per_executor", per_executor.filter(|_| stage.gang))?;
         Ok(())
     }
 
@@ -171,13 +170,13 @@ impl<'a> Written<'a> {
     }
 
     fn resources(&self) -> Result<Amounts, Fault> {
-        let vcores = number("vcores", self.get(|stage| &stage.vcores), 1..=limits::VCORES)?.unwrap_or(1);
+        let vcores = number("vcores", self.get(|stage| &stage.vcores))?.unwrap_or(1);
         let (memory, mut named) = (self.get(|stage| &stage.memory).map_or(0, |size| size.0), BTreeMap::new());
         for layer in self.defaults.resources.iter().chain(&self.own.value.resources) {
             for (name, units) in &layer.value {
-                let (name, units) = resource_name(name)
-                    .and_then(|name| Ok((name.clone(), whole(&name, units, 0..=u32::MAX)?)))
-                    .map_err(|cause| Fault::at(layer, cause))?;
+                let at_layer = |cause| Fault::at(layer, cause);
+                let name = resource_name(name).map_err(at_layer)?;
+                let units = units.parse(&name).map_err(at_layer)?;
                 named.insert(name, units);
             }
         }
@@ -278,17 +277,10 @@ fn check_first_line(script: &str) -> Result<(), &'static str> {
     }
 }
 
-fn number(
+fn number<const LEAST: u32, const MOST: u32>(
     field: &str,
-    value: Option<&Spanned<String>>,
-    range: RangeInclusive<u32>,
+    written: Option<&Located<Whole<LEAST, MOST>>>,
 ) -> Result<Option<u32>, Fault> {
-    value.map(|value| whole(field, &value.value, range).map_err(|cause| Fault::at(value, cause))).transpose()
-}
-
-fn whole(field: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
-    let number = text.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| {
-        format!("`{field}` must be a whole number from {} to {}, not {text:.40}", range.start(), range.end())
-    })
+    let Some(written) = written else { return Ok(None) };
+    written.value.parse(field).map(Some).map_err(|cause| Fault::at(written, cause))
 }

@@ -1,89 +1,167 @@
-//! A job file as it is written, with the position of each value.
+//! A job file as it is written. This is the one definition of its fields: the parser, the JSON Schema and the Python
+//! client's fields all come from it, and users read the doc comments in their editors.
 
 use std::collections::BTreeMap;
 
-use std::time::Duration;
-
-use bytesize::ByteSize;
-use serde::de::DeserializeOwned;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
 
-use super::error::{Fault, unknown};
-use super::extensions::Extended;
+use super::located::{Field, Located};
 use super::pod_spec::{Affinity, Tolerations};
-use super::shapes::{Entries, Field, Shaped, Words, deserialize_any_shape};
+use super::scalars::{Separator, Size, Span, Whole};
+use super::shapes::{Entries, Shaped, Words, deserialize_any_shape};
+use super::stand_ins::{Either, Name, OneOrList, OneOrSeveral, Path, Several, Variable, json_shape};
+use crate::limits;
 use crate::placement::Labels;
 use crate::plan::{Each, Mode, OnFailure, Partition, Records};
-use crate::{limits, units};
 
-#[derive(Deserialize)]
+type TaskCount = Whole<1, { limits::TASKS as u32 }>;
+
+/// A graph of stages, each of which runs tasks of one command.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a job, with a list of `stages`")]
+#[schemars(title = "Gangway job", extend("patternProperties" = {
+    r"^(x-|\$schema$)": {"description": "For anchors and for other tools. Gangway passes over it."}
+}))]
 pub struct Job {
+    /// The job's name in listings. The default is the file's name.
+    #[schemars(with = "Option<Name>")]
     pub name: Field<String>,
+    /// Whether connected stages run one after another, or together.
     pub mode: Option<Mode>,
+    /// Higher goes first. The default is 0.
     pub priority: Option<i32>,
+    /// Pipelined stages that have waited this long to start together run one after another instead.
     pub fallback_after: Option<Span>,
+    /// Whether a failed task stops the job, or all that does not depend on it goes on.
     pub on_failure: Option<OnFailure>,
+    /// Labels that an executor must have.
     #[serde(alias = "nodeSelector")]
+    #[schemars(extend("aliases" = ["nodeSelector"]))]
     pub node_selector: Field<Labels>,
+    /// Node affinity, as in a pod spec.
     pub affinity: Field<Affinity>,
+    /// Taints that do not keep tasks away, as in a pod spec.
     pub tolerations: Field<Tolerations>,
+    /// Stage fields that apply to every stage.
     pub defaults: Field<Stage>,
-    pub stages: Spanned<Vec<Spanned<Stage>>>,
+    /// The list of stages.
+    #[schemars(with = "Several<ListedStage>", length(max = limits::STAGES))]
+    pub stages: Located<Vec<Located<Stage>>>,
 }
 
-#[derive(Default, Deserialize)]
+/// Stands in the schema for an entry of `stages`, which unlike `defaults` needs a name.
+struct ListedStage;
+
+json_shape!([] ListedStage, |generator| schemars::json_schema!({
+    "allOf": [generator.subschema_for::<Stage>()],
+    "required": ["name"],
+    "properties": {"name": {"not": {"type": "null"}}, "run": {"not": {"type": "null"}}}
+}));
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a stage, with `name` and `run`")]
 pub struct Stage {
+    /// The stage's name, which must be unique in the job.
+    #[schemars(with = "Option<Name>")]
     pub name: Field<String>,
+    /// A script, for bash unless it starts with `#!`, or a list that runs with no shell.
+    #[schemars(with = "Option<OneOrSeveral<String>>")]
     pub run: Field<Words>,
+    /// Globs, URIs or `-`, whose files are divided among the tasks.
+    #[schemars(with = "Option<OneOrSeveral<Path>>")]
     pub input: Field<Words>,
-    pub tasks: Field<String>,
+    /// How many tasks run the command. The default is 1.
+    pub tasks: Field<TaskCount>,
+    /// A task for each item, in place of `tasks`: a list, `{glob: PATTERN}` or `{lines: FILE}`.
     pub each: Field<Items>,
-    pub max_parallel: Field<String>,
+    /// The most of its tasks that may run at a time.
+    pub max_parallel: Field<TaskCount>,
+    /// The stages whose stdout it reads.
     pub from: Field<Entries<WrittenEdge>>,
+    /// Which task gets which record of `from`.
     pub partition: Option<Partition>,
+    /// The field or column that `hash` goes by.
+    #[schemars(with = "Option<Either<String, i64>>")]
     pub key: Option<String>,
+    /// The character that separates the fields of a record.
     pub separator: Option<Separator>,
+    /// In a pipelined job, sends the data of `from` through files.
     pub materialize: Option<bool>,
+    /// The format of its records.
     pub records: Option<Records>,
+    /// Stages that must succeed first, and pass no data.
     pub after: Field<Entries<After>>,
+    /// A folder, or a URI in an object store, for its stdout.
+    #[schemars(with = "Option<Path>")]
     pub output: Field<String>,
+    /// Replaces an earlier result in `output`.
     pub overwrite: Option<bool>,
+    /// Its tasks talk to each other, so they start together.
     pub gang: Option<bool>,
-    pub tasks_per_executor: Field<String>,
+    /// For a `gang` stage, exactly how many tasks go on each executor.
+    pub tasks_per_executor: Field<TaskCount>,
+    /// In a pipelined region, gives its tasks slots of their own.
     pub exclusive: Option<bool>,
-    pub vcores: Field<String>,
+    /// The vcores of each task. The default is 1.
+    pub vcores: Field<Whole<1, { limits::VCORES }>>,
+    /// The memory of each task, with a unit, such as 512MiB.
     pub memory: Option<Size>,
-    pub resources: Field<BTreeMap<String, String>>,
+    /// The named resources of each task, such as `gpu`.
+    pub resources: Field<BTreeMap<String, Whole<0, { u32::MAX }>>>,
+    /// Labels that an executor must have.
     #[serde(alias = "nodeSelector")]
+    #[schemars(extend("aliases" = ["nodeSelector"]))]
     pub node_selector: Field<Labels>,
+    /// Node affinity, as in a pod spec.
     pub affinity: Field<Affinity>,
+    /// Taints that do not keep tasks away, as in a pod spec.
     pub tolerations: Field<Tolerations>,
+    /// Its tasks may be stopped and continued later, to make way for a gang.
     pub pausable: Option<bool>,
+    /// Its tasks may be ended and run again, to make way for a gang.
     pub restartable: Option<bool>,
+    /// Whether a task that is lost with its executor may run again. The default is true.
     pub rerun: Option<bool>,
-    pub retries: Field<String>,
+    /// Extra attempts after a failure. The default is 0.
+    pub retries: Field<Whole<0, { limits::RETRIES }>>,
+    /// How long each attempt may run, not counting time spent paused.
     pub time_limit: Field<Span>,
+    /// The exit codes that count as success. The default is 0 alone.
+    #[schemars(with = "Option<OneOrSeveral<Whole<0, 255>>>")]
     pub success: Field<Words>,
+    /// Names of variables whose values the executor looks up.
+    #[schemars(with = "Option<OneOrList<Variable>>")]
     pub secrets: Field<Words>,
+    /// Files to upload or fetch into a private folder, in which the tasks then run.
+    #[schemars(with = "Option<OneOrList<Either<Path, Artifact>>>")]
     pub artifacts: Field<Entries<Artifact>>,
+    /// Variables to add to the task's environment.
     pub env: Field<BTreeMap<String, String>>,
+    /// The folder that the tasks run in.
+    #[schemars(with = "Option<Path>")]
     pub workdir: Field<String>,
 }
 
-/// An entry of `from`.
-#[derive(Default, Deserialize)]
+/// An entry of `from`. What it leaves out is taken from its stage.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "edge")]
 pub struct WrittenEdge {
+    /// The stage whose stdout is read.
     pub stage: String,
+    /// Which task gets which record.
     pub partition: Option<Partition>,
+    /// The field or column that `hash` goes by.
     pub key: Option<String>,
+    /// The character that separates the fields of a record.
     pub separator: Option<Separator>,
+    /// Offers the input as a file of its own with this name, and not on stdin.
     #[serde(rename = "as")]
     pub name: Option<String>,
+    /// In a pipelined job, sends the data through files.
     pub materialize: Option<bool>,
+    /// The format of the records.
     pub records: Option<Records>,
 }
 
@@ -93,10 +171,13 @@ impl From<String> for WrittenEdge {
     }
 }
 
-#[derive(Deserialize)]
+/// An entry of `after`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct After {
+    /// The stage that must succeed first.
     pub stage: String,
+    /// Task i waits only for task i of that stage.
     #[serde(default)]
     pub each: bool,
 }
@@ -107,14 +188,20 @@ impl From<String> for After {
     }
 }
 
-#[derive(Default, Deserialize)]
+/// An entry of `artifacts`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Artifact {
+    /// A URI to fetch, or a path to upload.
     #[serde(alias = "path")]
+    #[schemars(extend("aliases" = ["path"]))]
     pub uri: String,
+    /// The digest that the file must have.
     pub sha256: Option<String>,
+    /// Where it goes in the task's folder.
     #[serde(rename = "as")]
     pub name: Option<String>,
+    /// Whether it is unpacked. By default, a file with the name of an archive is.
     pub unpack: Option<bool>,
 }
 
@@ -126,10 +213,18 @@ impl From<String> for Artifact {
 
 pub struct Items(pub Each);
 
-#[derive(Deserialize)]
+json_shape!([] Items, like Either<Several<Either<Path, i64>>, ItemFiles>);
+
+/// Where the items of `each` are found.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "item_files", extend("minProperties" = 1, "maxProperties" = 1))]
 struct ItemFiles {
+    /// Each file or folder that matches is an item.
+    #[schemars(with = "Words", default)]
     glob: Option<Words>,
+    /// Each line of this file is an item, unless it is blank.
+    #[schemars(with = "Path", default, skip_serializing_if = "Option::is_none")]
     lines: Option<String>,
 }
 
@@ -153,192 +248,3 @@ impl<'de> Shaped<'de> for Items {
 }
 
 deserialize_any_shape!(Items);
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Separator(pub u8);
-
-impl TryFrom<String> for Separator {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Separator, Self::Error> {
-        match text.as_bytes() {
-            b"\\t" | b"tab" => Ok(Separator(b'\t')),
-            &[byte] if !b"\"\r\n\0".contains(&byte) => Ok(Separator(byte)),
-            _ => Err("`separator` must be one ASCII character, and not a quote or a line end"),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Span(pub Duration);
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Span, String> {
-        units::parse_duration(&text).map(Span)
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Size(pub u64);
-
-impl TryFrom<String> for Size {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Size, String> {
-        units::parse_size(&text).map(Size)
-    }
-}
-
-pub fn parse(text: &str) -> Result<Job, Fault> {
-    if text.len() > limits::JOB_FILE_BYTES {
-        let most = ByteSize(limits::JOB_FILE_BYTES as u64);
-        return Err(Fault { line: 0, cause: format!("a job file may be at most {most}") });
-    }
-    let job = one_document(text, options())
-        .map_err(|fault| Fault { cause: fault.cause + &place_of_error(text), ..fault })?;
-    job.ok_or_else(|| Fault { line: 0, cause: "it is empty; a job needs a list of `stages`".into() })
-}
-
-/// Reads other YAML or JSON, with tags, `x-` fields and documents as in job files. `None` if it is empty.
-pub fn read_yaml<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
-    let options = serde_saphyr::options! { reject_unsupported_tags: true, coerce_quoted_scalars: true, with_snippet: false };
-    one_document(text, options).map_err(|Fault { line, cause }| format!("line {line}: {cause}"))
-}
-
-/// Empty documents do not count, such as the one after a `---` at the end.
-fn one_document<T: DeserializeOwned>(text: &str, options: serde_saphyr::Options) -> Result<Option<T>, Fault> {
-    let mut documents = serde_saphyr::iter_from_str_with_options::<Spanned<Extended<T>>>(text, options);
-    let fault = |error: Error| {
-        let line = error.location().map_or(0, |location| location.line());
-        let written = text.lines().nth((line as usize).saturating_sub(1)).unwrap_or_default();
-        Fault { line, cause: describe(error.original_error()) + hint_for(written) }
-    };
-    let mut next = || documents.next().transpose().map_err(fault);
-    match (next()?, next()?) {
-        (_, Some(second)) => {
-            Err(Fault::at(&second, "a second document starts here, after `---`; give each its own file"))
-        }
-        (first, None) => Ok(first.map(|first| first.value.0)),
-    }
-}
-
-fn hint_for(line: &str) -> &'static str {
-    if line.contains('\u{a0}') {
-        "; this line has a non-breaking space, which YAML does not take for a space"
-    } else if line.trim_start().starts_with("//") {
-        "; a comment starts with `#`, and not `//`"
-    } else {
-        ""
-    }
-}
-
-fn options() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        // `run: yes` is a command.
-        strict_booleans: true,
-        // `from: 2024_01` and `input: 007` are names.
-        allow_numeric_underscores: false,
-        leading_zero_numbers_as_strings: true,
-        // Or `!secret name` would be read as `name`.
-        reject_unsupported_tags: true,
-        // Templates put quotes around every value.
-        coerce_quoted_scalars: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_nodes: limits::JOB_FILE_BYTES / 4,
-            max_events: limits::JOB_FILE_BYTES / 2,
-            max_aliases: limits::STAGES * 10,
-            max_merge_keys: limits::STAGES,
-            enforce_alias_anchor_ratio: false,
-        },
-    }
-}
-
-/// In a job that a program has written on one line, the line's number says nothing.
-fn place_of_error(text: &str) -> String {
-    let mut track = serde_path_to_error::Track::new();
-    if text.trim().lines().count() == 1 {
-        _ = serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
-            Extended::<Job>::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-        });
-    }
-    // `Spanned` wraps each field.
-    let path = track.path().to_string().replace(".value", "");
-    if path.len() > 1 { format!(" (in {:.200})", path.escape_debug().to_string()) } else { String::new() }
-}
-
-fn describe(error: &Error) -> String {
-    match error {
-        Error::SerdeUnknownField { field, .. }
-            if ["podAffinity", "podAntiAffinity"].contains(&field.as_str()) =>
-        {
-            format!(
-                "`{field}` is not supported; to keep a gang's tasks apart or together, set `tasks_per_executor`"
-            )
-        }
-        Error::SerdeUnknownField { field, expected, .. } => unknown("field", field, expected.iter().copied()),
-        Error::SerdeUnknownVariant { variant, expected, .. } => {
-            unknown("value", variant, expected.iter().copied())
-        }
-        Error::UnsupportedIncludeForm { .. } => "unknown tag `!include`".into(),
-        Error::UnsupportedTag { tag, .. } => {
-            format!("unknown tag `{tag:.200}`; put quotes around a value that starts with `!`")
-        }
-        _ => plain(&UserMessageFormatter.format_message(error)),
-    }
-}
-
-/// Puts the parser's commonest complaints in terms of what to write.
-fn plain(message: &str) -> String {
-    let advice = [
-        ("expected mapping start", "this should be a map of `name: value` pairs"),
-        ("expected sequence start", "this should be a list, with `- ` before each entry"),
-        (
-            "mapping values are not allowed",
-            "check the indentation, and put quotes around a value that has `: ` in it",
-        ),
-        ("reference to unknown value", "put quotes around a value that starts with `*`"),
-        ("expected string scalar", "this should be a single value, and not a list or a map"),
-        ("null is not allowed", "a value is missing or null; write \"\" for empty text"),
-        ("invalid i32", "this should be a whole number"),
-        ("invalid u32", "this should be a whole number, from 0"),
-    ];
-    advice
-        .iter()
-        .find(|(complaint, _)| message.contains(complaint))
-        .map_or(message, |(_, advice)| advice)
-        .to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    fn fields_of<T: serde::de::DeserializeOwned>() -> BTreeSet<String> {
-        let error = serde_json::from_str::<T>(r#"{"?": 0}"#).err().unwrap().to_string();
-        error.split('`').skip(3).step_by(2).map(str::to_owned).collect()
-    }
-
-    #[test]
-    fn the_schema_has_just_the_fields_that_are_parsed() {
-        let schema: serde_json::Value = serde_json::from_str(crate::job_file::SCHEMA).unwrap();
-        for (place, parsed) in [
-            ("/definitions/stage", fields_of::<Stage>()),
-            ("/definitions/source", fields_of::<WrittenEdge>()),
-            ("/definitions/after", fields_of::<After>()),
-            ("/definitions/artifact", fields_of::<Artifact>()),
-            ("/definitions/affinity", fields_of::<Affinity>()),
-            ("", fields_of::<Job>()),
-        ] {
-            let listed = schema.pointer(place).unwrap()["properties"].as_object().unwrap().keys().cloned();
-            assert_eq!(listed.collect::<BTreeSet<_>>(), parsed, "{place}");
-        }
-    }
-}
