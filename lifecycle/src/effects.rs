@@ -1,9 +1,12 @@
 //! What the core asks its driver to do.
 
-use gangway_common::protocol::Order;
-use gangway_common::{ExecutorId, JobId};
+use std::time::Duration;
 
-use crate::{Cluster, Record, StoredExecutor, StoredLaunch};
+use gangway_common::placement::{Taint, Traits};
+use gangway_common::protocol::{Order, Registration};
+use gangway_common::{Amounts, ExecutorId, JobId, Time};
+
+use crate::record::Record;
 
 #[derive(Default)]
 pub struct Effects {
@@ -21,8 +24,8 @@ pub struct Effects {
     /// For the log, such as which executors have gone, and how.
     pub warnings: Vec<String>,
     /// How long each gang, and each blocking stage's first task, had been ready when it was placed.
-    pub gang_waits: Vec<std::time::Duration>,
-    pub stage_waits: Vec<std::time::Duration>,
+    pub gang_waits: Vec<Duration>,
+    pub stage_waits: Vec<Duration>,
 }
 
 /// An edit to what a restarted scheduler starts from.
@@ -37,38 +40,52 @@ pub enum Change {
     Launch(String, Option<StoredLaunch>),
 }
 
-impl Cluster {
-    pub fn take_effects(&mut self) -> Effects {
-        std::mem::take(&mut self.effects)
-    }
-
-    /// The only way in which the lasting state of a job changes.
-    pub(crate) fn record(&mut self, job: JobId, record: Record) {
-        self.job_mut(job).apply(&record);
-        std::mem::take(&mut self.job_mut(job).newly_skipped)
-            .into_iter()
-            .for_each(|stage| self.review(job, stage));
-        self.effects.changes.push(Change::Job(job, record));
-        self.touch(job);
-    }
-
-    /// As [`Self::record`], for a change that later orders rely on.
-    pub(crate) fn record_first(&mut self, job: JobId, record: Record) {
-        self.record(job, record);
-        self.effects.commit_first = true;
-    }
-
-    pub(crate) fn touch(&mut self, job: JobId) {
-        if self.effects.touched.last() != Some(&job) {
-            self.effects.touched.push(job);
-            self.note_demand();
+impl Change {
+    /// Whether later orders rely on it, and so must wait for its commit.
+    pub(crate) fn holds_orders(&self) -> bool {
+        match self {
+            Change::Job(_, record) => record.holds_orders(),
+            Change::Executor(..) | Change::ExecutorRemoved(_) => true,
+            Change::JobRemoved(_) | Change::Launch(..) => false,
         }
     }
+}
 
-    /// An executor that is not connected is brought up to date when it reconnects.
-    pub(crate) fn order(&mut self, executor: ExecutorId, order: Order) {
-        if self.executors.get(&executor).is_some_and(|executor| executor.connected) {
-            self.effects.orders.push((executor, order));
-        }
+/// What is journaled about an executor.
+#[derive(Clone, Debug, Default)]
+pub struct StoredExecutor {
+    /// With the taints that it has now.
+    pub registration: Registration,
+    /// An operator has taken it out of service, with `gangway drain`.
+    pub cordoned: bool,
+    /// Those that it did not register with, and when they came.
+    pub added_taints: Vec<(Taint, Time)>,
+    /// The longest timeout that its lease may rest on. Journals of format 2 and before have none.
+    pub timeout: Option<Duration>,
+    /// Once it has gone, and is only listed.
+    pub departure: Option<Departure>,
+}
+
+impl StoredExecutor {
+    /// Whether an operator has set something that is to outlive it. No pool uses a name twice.
+    pub(crate) fn is_marked(&self) -> bool {
+        !self.registration.pooled && (self.cordoned || !self.added_taints.is_empty())
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct Departure {
+    pub at: Time,
+    /// Completes "the executor ...".
+    pub how: String,
+}
+
+/// What is journaled about a launch, before its provider hears of it.
+#[derive(Clone, Debug)]
+pub struct StoredLaunch {
+    pub pool: String,
+    pub slot: u32,
+    pub stopping: bool,
+    /// What the pool offered when it was made.
+    pub offer: Option<(Amounts, Traits)>,
 }

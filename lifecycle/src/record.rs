@@ -18,10 +18,10 @@ pub enum Record {
     },
     /// The job's first task has been started.
     Started(Time),
-    /// Only for a task that may not run again. Other launches are learnt from executors.
-    Launched {
+    /// Only for a task that may not run again. Other dispatches are learnt from executors.
+    Dispatched {
         task: TaskId,
-        launch: Launched,
+        dispatched: Dispatched,
     },
     GangStarted {
         layout: Arc<GangLayout>,
@@ -37,7 +37,7 @@ pub enum Record {
     GangEnded(AttemptId),
     TaskEnded {
         task: TaskId,
-        launch: Launched,
+        dispatched: Dispatched,
         verdict: Verdict,
         ran: Duration,
         at: Time,
@@ -97,12 +97,37 @@ pub enum Record {
 }
 
 impl Record {
+    /// Whether later orders rely on it, and so must wait for its commit.
+    pub(crate) fn holds_orders(&self) -> bool {
+        match self {
+            Record::Started(_) | Record::Paused { .. } | Record::Delivered(_) | Record::Used { .. } => false,
+            // A success that is lost is only reported again. One that lets other work start does hold them.
+            Record::TaskEnded { verdict, .. } => !matches!(verdict, Verdict::Succeeded { .. }),
+            Record::MemberEnded { end, .. } => !end.cause.is_success(),
+            Record::Submitted { .. }
+            | Record::Dispatched { .. }
+            | Record::GangStarted { .. }
+            | Record::GangEnded(_)
+            | Record::FellBack(_)
+            | Record::OutputGone { .. }
+            | Record::Reset { .. }
+            | Record::Stopping(_)
+            | Record::Finished(_)
+            | Record::Retried { .. }
+            | Record::Answered { .. }
+            | Record::Moved { .. }
+            | Record::Refused { .. }
+            | Record::AnswersOutdated(_)
+            | Record::Entrusted { .. } => true,
+        }
+    }
+
     /// When it was made, if it says so.
     pub(crate) fn time(&self) -> Option<Time> {
         match self {
             Record::Submitted { at, .. }
             | Record::Started(at)
-            | Record::Launched { launch: Launched { started: at, .. }, .. }
+            | Record::Dispatched { dispatched: Dispatched { started: at, .. }, .. }
             | Record::GangStarted { at, .. }
             | Record::MemberEnded { end: End { at, .. }, .. }
             | Record::TaskEnded { at, .. }
@@ -116,12 +141,19 @@ impl Record {
 
 /// One attempt of one task.
 #[derive(Clone, Copy, Debug)]
-pub struct Launched {
+pub struct Dispatched {
     pub attempt: AttemptId,
     /// Counts the task's attempts, from 1.
     pub number: u32,
     pub executor: ExecutorId,
     pub started: Time,
+}
+
+impl Dispatched {
+    pub(crate) fn member(gang: &GangLayout, task: TaskId, started: Time) -> Dispatched {
+        let executor = gang.executors_of(task.stage).unwrap_or_default()[task.index as usize];
+        Dispatched { attempt: gang.attempt, number: gang.number, executor, started }
+    }
 }
 
 /// How an attempt ended, before retries and the rest of its gang are considered.
@@ -141,6 +173,12 @@ pub enum Cause {
     NeverStarted,
     /// It was lost, in the way that the text says, to an event that has cost it a loss already.
     LostAgain(String),
+}
+
+impl Cause {
+    pub(crate) fn is_success(&self) -> bool {
+        matches!(self, Cause::Reported(Outcome::Succeeded { .. }))
+    }
 }
 
 #[derive(Clone, Debug)]

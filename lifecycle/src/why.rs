@@ -2,15 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use gangway_admission::{Explanation, Prospect, Wait};
+use gangway_admission::{Admission, Explanation, Prospect, Wait};
 use gangway_common::placement::Exclusion;
 use gangway_common::questions::Question;
 use gangway_common::{ExecutorId, StageId, Time};
 
-use crate::attempt::Kind;
-use crate::gang::Phase;
-use crate::queueing::{can_fall_back, work};
-use crate::{Cluster, Job, Pool};
+use crate::agenda::Agenda;
+use crate::attempts::Attempts;
+use crate::autoscale::Pool;
+use crate::blame::Blame;
+use crate::fleet::Fleet;
+use crate::jobs::Job;
+use crate::jobs::requests::{can_fall_back, slots_to_start, task_request};
+use crate::questions::Questions;
+
+/// A job can have many thousands of stages, and the first reasons are the ones that matter.
+const MOST_REASONS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
@@ -59,30 +66,42 @@ pub struct Prospects {
     pub awaits_growth: bool,
 }
 
-impl Cluster {
-    pub fn why(&self, job: &Job) -> Vec<Waiting> {
-        let whole = |reason| Waiting { stages: Vec::new(), reason };
-        if job.finished_at.is_some() {
+/// A look into every room that can hold a job up.
+pub(crate) struct Inquiry<'a> {
+    pub agenda: &'a Agenda,
+    pub admission: &'a Admission,
+    pub fleet: &'a Fleet,
+    pub attempts: &'a Attempts,
+    pub questions: &'a Questions,
+    pub blame: &'a Blame,
+    pub pools: &'a [Pool],
+}
+
+impl Inquiry<'_> {
+    pub fn about_job(&self, job: &Job) -> Vec<Waiting> {
+        let (whole, recovery) = (|reason| Waiting { stages: Vec::new(), reason }, self.fleet.recovery());
+        if job.is_finished() {
             return Vec::new();
         }
-        if let Some(until) = self.recovery.gathers_until(self.now) {
-            return vec![whole(Reason::Recovering(self.recovery.awaited().collect(), until))];
+        if let Some(until) = recovery.gathers_until(self.agenda.now()) {
+            return vec![whole(Reason::Recovering(recovery.awaited().collect(), until))];
         }
-        let silent = self.executors_of(job).into_iter().filter(|id| !self.executors[id].is_answering());
-        let mut waits: Vec<_> =
-            silent.map(|id| whole(Reason::ExecutorSilent(id, self.gives_up_at(id)))).collect();
-        let awaited = self.recovery.awaited_for(job.id);
-        let until = awaited.iter().map(|&id| self.gives_up_at(id)).max();
-        waits.extend(until.map(|until| whole(Reason::Recovering(awaited, until))));
-        if job.ending.is_some() {
+        let gives_up_at = |id| self.fleet.executor(id).gives_up_at(self.agenda.settings().executor_timeout);
+        let executors = self.attempts.executors_of(job.id()).into_iter();
+        let silent = executors.filter(|&id| !self.fleet.executor(id).is_answering());
+        let mut waits: Vec<_> = silent.map(|id| whole(Reason::ExecutorSilent(id, gives_up_at(id)))).collect();
+        let awaited = recovery.awaited_for(job.id());
+        if let Some(until) = awaited.iter().copied().map(gives_up_at).max() {
+            waits.push(whole(Reason::Recovering(awaited, until)));
+        }
+        if !job.is_active() {
             waits.push(whole(Reason::Stopping));
             return waits;
         }
-        for leader in job.plan.stage_ids().filter(|&stage| {
-            job.leader(stage) == stage && !job.region(stage).iter().all(|&member| job.is_complete(member))
-        }) {
-            let paused = Some(self.paused_tasks(job, leader)).filter(|&tasks| tasks > 0).map(Reason::Paused);
-            let reasons = paused.into_iter().chain(self.why_region(job, leader));
+        let is_complete = |leader| job.region(leader).iter().all(|&stage| job.is_complete(stage));
+        for leader in job.leaders().filter(|&leader| !is_complete(leader)) {
+            let paused = Some(self.attempts.paused_tasks(job, leader)).filter(|&tasks| tasks > 0);
+            let reasons = paused.map(Reason::Paused).into_iter().chain(self.about_region(job, leader));
             waits.extend(reasons.map(|reason| Waiting { stages: job.region(leader).to_vec(), reason }));
             if waits.len() >= MOST_REASONS {
                 break;
@@ -91,41 +110,41 @@ impl Cluster {
         waits
     }
 
-    pub fn why_region(&self, job: &Job, leader: StageId) -> Option<Reason> {
-        let region = job.region(leader);
-        if let Some(explanation) = self.admission.why(work(job.id, leader)) {
+    pub fn about_region(&self, job: &Job, leader: StageId) -> Option<Reason> {
+        if let Some(explanation) = self.admission.why(job.region_id(leader).into()) {
             return Some(self.queued(job, leader, explanation));
         }
-        if let Some(Kind::Gang(gang)) = job[leader].running.values().next().map(|id| &self.attempts[id].kind)
-        {
-            let Phase::Preparing { awaited, .. } = &gang.phase else { return None };
+        if job.is_gang(leader) && !job[leader].running().is_empty() {
+            let awaited = self.attempts.awaited_by(job, leader)?;
             return Some(Reason::Starting(awaited.iter().copied().collect()));
         }
+        let region = job.region(leader);
         let prerequisites = region.iter().flat_map(|&stage| job.prerequisites(stage));
         let unsettled: BTreeSet<_> = prerequisites.filter(|&earlier| !job.is_complete(earlier)).collect();
         let question = region.iter().filter_map(|&stage| Some((job.open_question(stage)?, stage))).min();
-        match (job[leader].waiting_count, question) {
+        match (job[leader].waiting(), question) {
             (1.., _) if !unsettled.is_empty() => Some(Reason::Upstream(unsettled.into_iter().collect())),
             (1.., Some((question, stage))) | (_, Some((question @ Question::Manifest, stage))) => {
-                let impossible = self
-                    .admission
-                    .why_impossible(&[self.task_request(job, stage).one_slot()])
-                    .filter(|_| !self.questions.is_asked(job.id, stage));
-                Some(
-                    impossible.map_or(Reason::Asking(question), |explanation| {
-                        self.queued(job, leader, explanation)
-                    }),
-                )
+                match self.admission.why_impossible(&[task_request(job, stage, self.admission).one_slot()]) {
+                    Some(explanation) if !self.questions.is_asked(job.id(), stage) => {
+                        Some(self.queued(job, leader, explanation))
+                    }
+                    _ => Some(Reason::Asking(question)),
+                }
             }
-            (1.., None) => job.plan[leader].max_parallel.map(Reason::AtMost),
-            (0, _) => (!job[leader].held.is_empty()).then(|| Reason::Trailing(job.trailed(leader).collect())),
+            (1.., None) => job.plan()[leader].max_parallel.map(Reason::AtMost),
+            (0, _) if job[leader].has_held_tasks() => {
+                Some(Reason::Trailing(job.graph().trailed(leader).collect()))
+            }
+            (0, _) => None,
         }
     }
 
     fn queued(&self, job: &Job, leader: StageId, explanation: Explanation) -> Reason {
-        let (gang, slots) = (job[leader].is_gang(), self.slots_to_start(job, leader));
+        let (gang, slots) = (job.is_gang(leader), slots_to_start(job, leader, self.admission));
         let at_most = |pool: &Pool| {
-            pool.settings.max_executors.saturating_sub(pool.executors().filter(|id| self.executors[id].is_available()).count() as u32)
+            let available = pool.executors().filter(|&id| self.fleet.executor(id).is_available());
+            pool.settings().max_executors.saturating_sub(available.count() as u32)
         };
         let prospects: Vec<_> =
             self.pools.iter().map(|pool| Prospect { pending: 0, ..pool.prospect(at_most(pool)) }).collect();
@@ -140,12 +159,9 @@ impl Cluster {
         Reason::Queued {
             explanation,
             gang,
-            can_fall_back: gang && can_fall_back(&job.plan, &job.region(leader)),
+            can_fall_back: gang && can_fall_back(job.plan(), &job.region(leader)),
             pools,
-            shunned: self.blame.shunned(job.id, leader),
+            shunned: self.blame.shunned(job.region_id(leader)),
         }
     }
 }
-
-/// A job can have many thousands of stages, and the first reasons are the ones that matter.
-const MOST_REASONS: usize = 50;

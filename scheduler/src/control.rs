@@ -97,7 +97,7 @@ impl control_server::Control for Control {
             handle
                 .tell(move |core| {
                     if core.sessions.is_live(id, session) {
-                        tracing::warn!(executor = core.cluster.executor_name(id), "executor disconnected");
+                        tracing::warn!(executor = core.cluster.fleet().name(id), "executor disconnected");
                         core.sessions.close(id);
                         core.cluster.disconnected(id);
                     }

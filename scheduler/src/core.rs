@@ -73,7 +73,7 @@ impl Core {
                 Entry::Chunk(chunk) => output.restore_old(job, chunk),
             })?;
             for (key, row) in journal.tapes() {
-                let job = cluster.job(key.0).filter(|job| job.finished_at.is_none());
+                let job = cluster.job(key.0).filter(|job| !job.is_finished());
                 let may_be_running = |Writer { task, attempt, .. }| {
                     job.is_some_and(|job| job[task.stage].task(task.index).attempt < attempt)
                 };

@@ -48,7 +48,7 @@ impl Holds {
             next_check: Time::ZERO,
             dropped: unbounded_channel(),
         };
-        for job in cluster.jobs(JobId(0)).map(|job| job.id).collect::<Vec<_>>() {
+        for job in cluster.jobs(JobId(0)).map(|job| job.id()).collect::<Vec<_>>() {
             holds.expect(cluster, job, AFTER_A_RESTART);
         }
         holds

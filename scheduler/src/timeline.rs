@@ -24,7 +24,7 @@ impl Vcores {
     }
 
     pub fn of_cluster(cluster: &Cluster) -> Vcores {
-        cluster.executors().map(|id| Vcores::of(cluster, id)).sum()
+        cluster.fleet().ids().map(|id| Vcores::of(cluster, id)).sum()
     }
 }
 

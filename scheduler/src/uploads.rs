@@ -203,7 +203,7 @@ fn passing(error: anyhow::Error) -> Status {
 }
 
 pub fn in_use(core: &Core) -> BTreeSet<Digest> {
-    core.cluster.jobs(JobId(0)).flat_map(|job| job.plan.uploads()).collect()
+    core.cluster.jobs(JobId(0)).flat_map(|job| job.plan().uploads()).collect()
 }
 
 async fn on_disk<T: Send + 'static>(

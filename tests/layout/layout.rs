@@ -20,7 +20,6 @@ const NOT_YET_CLEAN: &[&str] = &[
     //
     "executor",
     //
-    "lifecycle",
 ];
 
 #[test]

@@ -4,24 +4,25 @@
 //! done so in two jobs, from all. A restart remembers only where each waiting task last failed.
 
 mod setbacks;
-mod standing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use gangway_admission::{RulesId, Slots};
+use gangway_admission::{Admission, RulesId, Slots};
 use gangway_common::protocol::{Failure, Outcome};
-use gangway_common::units::brief;
 use gangway_common::{ExecutorId, JobId, StageId, TaskId, Time};
 
-pub use standing::Fault;
-pub(crate) use standing::Standing;
-
-use self::setbacks::{Conviction, Objection, STREAK, Setback, Setbacks};
-use crate::attempt::{Attempt, Kind};
-use crate::queueing::work;
-use crate::record::{Cause, End, Verdict};
-use crate::{Cluster, Job, TaskState};
+use self::setbacks::{Conviction, Objection, Setback, Setbacks};
+use crate::agenda::Agenda;
+use crate::fleet::{Fleet, STREAK};
+use crate::jobs::requests::slots_to_start;
+use crate::jobs::verdicts::Ended;
+use crate::jobs::{Job, TaskState};
+use crate::record::{Cause, Verdict};
+use crate::region::RegionId;
+use crate::timers::Timer;
 
 /// A shell exits with these when it cannot run a command. Later than this, the task had well begun.
 const NO_SUCH_COMMAND: [i32; 2] = [126, 127];
@@ -29,14 +30,10 @@ const AT_THE_START: Duration = Duration::from_secs(10);
 /// A task that no executor has been able to start is not tried on more than this many.
 const MOST_STARTS: usize = 32;
 
-/// For the regions that have had a failure, by their leaders.
+/// It knows only the regions that have had a failure.
 #[derive(Default)]
 pub(crate) struct Blame {
-    regions: BTreeMap<(JobId, StageId), Region>,
-    /// When an objection of a region lapses.
-    lapses: BTreeSet<(Time, JobId, StageId)>,
-    /// When each executor that is set aside comes back.
-    returns: BTreeSet<(Time, ExecutorId)>,
+    regions: BTreeMap<RegionId, Region>,
 }
 
 #[derive(Default)]
@@ -48,88 +45,56 @@ struct Region {
 }
 
 impl Blame {
-    pub fn deadline(&self) -> Option<Time> {
-        let lapse = self.lapses.first().map(|&(at, ..)| at);
-        lapse.into_iter().chain(self.returns.first().map(|&(at, _)| at)).min()
-    }
-
-    pub fn regions(&self) -> impl Iterator<Item = (JobId, StageId)> {
+    pub fn regions(&self) -> impl Iterator<Item = RegionId> {
         self.regions.keys().copied()
     }
 
     /// The rules that a region is queued with, in place of its own.
-    pub fn rules(&self, job: JobId, leader: StageId, own: RulesId) -> RulesId {
-        self.regions.get(&(job, leader)).and_then(|region| region.rules.get(&own)).copied().unwrap_or(own)
+    pub fn rules(&self, region: RegionId, own: RulesId) -> RulesId {
+        self.regions.get(&region).and_then(|region| region.rules.get(&own)).copied().unwrap_or(own)
     }
 
     /// The executors that a region keeps off, each with how it last failed there.
-    pub fn shunned(&self, job: JobId, leader: StageId) -> Vec<(ExecutorId, String)> {
-        let Some(Region { setbacks, shunned, .. }) = self.regions.get(&(job, leader)) else {
-            return Vec::new();
-        };
+    pub fn shunned(&self, region: RegionId) -> Vec<(ExecutorId, String)> {
+        let Some(Region { setbacks, shunned, .. }) = self.regions.get(&region) else { return Vec::new() };
         shunned.iter().filter_map(|&id| Some((id, setbacks.cause(id)?.to_owned()))).collect()
     }
 
-    pub fn is_clean(&self, job: JobId, stage: StageId, executor: ExecutorId) -> bool {
-        self.regions.get(&(job, stage)).is_none_or(|region| region.setbacks.is_clean(executor))
+    /// Whether it makes no difference which of the region's tasks the executor gets.
+    pub fn is_clean(&self, region: RegionId, executor: ExecutorId) -> bool {
+        self.regions.get(&region).is_none_or(|region| region.setbacks.is_clean(executor))
     }
 
-    pub fn forget_executor(&mut self, executor: ExecutorId) {
-        self.regions.values_mut().for_each(|region| region.setbacks.forget_executor(executor));
-        self.returns.retain(|&(_, id)| id != executor);
-    }
-}
-
-/// A gang fails and is retried as one task.
-fn unit(job: &Job, task: TaskId) -> u32 {
-    if job[task.stage].is_gang() { 0 } else { task.index }
-}
-
-impl Cluster {
-    /// Notes an attempt that has failed. One that could not even start costs no retry while another executor might.
-    pub(crate) fn weigh_failure(
+    /// Notes an attempt that may have failed, and returns the verdict that is to stand. One that could not even
+    /// start costs no retry while another executor might.
+    pub fn weigh_failure(
         &mut self,
-        id: JobId,
-        task: TaskId,
-        executor: ExecutorId,
-        end: &End,
+        job: &Job,
+        ended: &Ended,
         verdict: Verdict,
+        fleet: &Fleet,
+        admission: &Admission,
+        now: Time,
     ) -> Verdict {
-        let job = &self.jobs[&id];
-        let (leader, is_gang) = (job.leader(task.stage), job[task.stage].is_gang());
-        let may_repeat = || job.region(leader).iter().all(|&stage| job.plan[stage].rerun);
-        let (cause, unstarted) = match (&end.cause, &verdict) {
-            _ if !job.is_active() => return verdict,
-            // The other members of a gang can have started.
-            (Cause::Reported(Outcome::Unstarted(cause)), _) => (cause.clone(), !is_gang || may_repeat()),
-            (Cause::Reported(Outcome::Failed(failure)), _) => {
-                let lacks_command = matches!(failure, Failure::Exit(code) if NO_SUCH_COMMAND.contains(code));
-                (failure.to_string(), lacks_command && end.ran < AT_THE_START && may_repeat())
-            }
-            // In a gang, that can as well be a peer's doing.
-            (Cause::Reported(Outcome::Interrupted(cause)), _) if !is_gang => (cause.clone(), false),
-            _ => return verdict,
-        };
-        let (task, slots) = (unit(job, task), self.slots_to_start(job, leader));
-        let mut tried = self.setbacks_mut(id, leader).tried(task);
+        let Some((cause, unstarted)) = executors_part(job, ended) else { return verdict };
+        let (leader, executor) = (job.leader(ended.task.stage), ended.dispatched.executor);
+        let (task, setbacks) = (unit(job, ended.task), self.setbacks_mut(job, leader, fleet, now));
+        let mut tried = setbacks.tried(task);
         let is_new = tried.insert(executor);
-        let has_others = self.could_fit_without(&slots, &tried);
-        // A gang is judged when its last member has ended, and the executor can have gone by then.
-        let (now, is_there) = (self.now, self.has_executor(executor));
-        let setbacks = self.setbacks_mut(id, leader);
+        let has_others = could_fit_without(&slots_to_start(job, leader, admission), &tried, fleet, admission);
         if !has_others {
             // It has been everywhere, so it goes round again.
             _ = setbacks.forget_task(task);
         }
-        let weight = if unstarted { STREAK } else { 1 };
-        if is_there {
-            setbacks.failed(Setback { task, executor, weight, cause, ran: end.ran }, now);
+        // A gang is judged when its last member has ended, and the executor can have gone by then.
+        if fleet.has(executor) {
+            let weight = if unstarted { STREAK } else { 1 };
+            setbacks.failed(Setback { task, executor, weight, cause, ran: ended.end.ran }, now);
         }
         let is_hopeless = tried.len() >= MOST_STARTS && setbacks.has_failed_everywhere();
+        let goes_elsewhere = unstarted && is_new && has_others && !is_hopeless;
         match verdict {
-            Verdict::Failed { failure, executor, .. }
-                if unstarted && is_new && has_others && !is_hopeless =>
-            {
+            Verdict::Failed { failure, executor, .. } if goes_elsewhere => {
                 Verdict::Unstarted { failure, executor }
             }
             Verdict::Failed { last: true, .. } => {
@@ -140,211 +105,216 @@ impl Cluster {
         }
     }
 
-    /// An executor whose connection is down counts, since it is back or given up before long.
-    fn could_fit_without(&self, slots: &[Slots], left_out: &BTreeSet<ExecutorId>) -> bool {
-        self.admission.could_fit_on(slots, |id| !left_out.contains(&id) && self.executors[&id].is_willing())
+    /// `task` is a blocking task, or any member of a gang. It shows that executors where it failed were at fault.
+    pub fn weigh_success(
+        &mut self,
+        job: &Job,
+        task: TaskId,
+        executors: &[ExecutorId],
+        fleet: &mut Fleet,
+        agenda: &mut Agenda,
+    ) {
+        let id = job.region_id(task.stage);
+        let Some(region) = self.regions.get_mut(&id) else { return };
+        let executors = executors.iter().copied().filter(|&executor| fleet.has(executor)).collect();
+        for Conviction { executor, weight, cause } in region.setbacks.succeeded(unit(job, task), &executors) {
+            fleet.convict(executor, job.id(), weight, cause, agenda);
+        }
+        if !region.shunned.is_empty() {
+            agenda.mark_changed(id);
+        }
     }
 
     /// After a restart or a fallback, so that retries still go elsewhere.
-    pub(crate) fn recall_failures(&mut self, id: JobId, stages: impl Iterator<Item = StageId>) {
-        let (job, now, mut recalled) = (&self.jobs[&id], self.now, Vec::new());
+    pub fn recall_failures(
+        &mut self,
+        job: &Job,
+        stages: impl Iterator<Item = StageId>,
+        fleet: &Fleet,
+        now: Time,
+    ) {
         for stage in stages {
-            for (&index, note) in &job[stage].notes {
-                let (task, cause) = (job[stage].task(index), note.failure.to_string());
-                let is_retry = task.state == TaskState::Pending && !matches!(note.failure, Failure::Lost(_));
-                if is_retry && self.has_executor(note.launch.executor) {
+            for (&index, note) in job[stage].notes() {
+                let (history, executor) = (job[stage].task(index), note.dispatched.executor);
+                let is_retry =
+                    history.state == TaskState::Pending && !matches!(note.failure, Failure::Lost(_));
+                if is_retry && fleet.has(executor) {
                     // A failure that has cost no retry was one to start.
-                    let weight = if task.failures == 0 { STREAK } else { 1 };
-                    let (executor, unit) = (note.launch.executor, unit(job, TaskId { stage, index }));
-                    recalled.push((
-                        job.leader(stage),
-                        Setback { task: unit, executor, weight, cause, ran: task.ran() },
-                    ));
+                    let weight = if history.failures() == 0 { STREAK } else { 1 };
+                    let (task, cause) = (unit(job, TaskId { stage, index }), note.failure.to_string());
+                    let setback = Setback { task, executor, weight, cause, ran: history.ran() };
+                    self.setbacks_mut(job, job.leader(stage), fleet, now).failed(setback, now);
                 }
             }
         }
-        recalled.into_iter().for_each(|(leader, setback)| self.setbacks_mut(id, leader).failed(setback, now));
     }
 
     /// Has a task's next attempt go to another executor, and blames nobody.
-    pub(crate) fn steer_away(&mut self, id: JobId, task: TaskId, executor: ExecutorId, cause: String) {
-        let (job, now) = (&self.jobs[&id], self.now);
-        let (leader, task) = (job.leader(task.stage), unit(job, task));
-        let setback = Setback { task, executor, weight: 0, cause, ran: Duration::ZERO };
-        self.setbacks_mut(id, leader).failed(setback, now);
-    }
-
-    fn setbacks_mut(&mut self, id: JobId, leader: StageId) -> &mut Setbacks {
-        let begin = || {
-            let mut region = Region::default();
-            let entrusted = self.jobs[&id][leader].entrusted.executors.iter();
-            for &executor in entrusted.filter(|executor| self.executors.contains_key(executor)) {
-                region.setbacks.launched(executor, self.now);
-            }
-            region
-        };
-        &mut self.blame.regions.entry((id, leader)).or_insert_with(begin).setbacks
-    }
-
-    /// `task` is a blocking task, or any member of a gang.
-    pub(crate) fn weigh_success(
+    pub fn steer_away(
         &mut self,
-        id: JobId,
+        job: &Job,
         task: TaskId,
-        executors: impl Iterator<Item = ExecutorId> + Clone,
+        executor: ExecutorId,
+        cause: String,
+        fleet: &Fleet,
+        now: Time,
     ) {
-        for executor in executors.clone() {
-            if let Some(executor) = self.executors.get_mut(&executor) {
-                executor
-                    .standing
-                    .note_success(self.now, |job| self.jobs.get(&job).is_some_and(|job| job.is_active()));
-            }
-        }
-        let job = &self.jobs[&id];
-        let leader = job.leader(task.stage);
-        let Some(region) = self.blame.regions.get_mut(&(id, leader)) else { return };
-        let executors = executors.filter(|executor| self.executors.contains_key(executor)).collect();
-        let convictions = region.setbacks.succeeded(unit(job, task), &executors);
-        if !region.shunned.is_empty() {
-            self.review(id, leader);
-        }
-        convictions.into_iter().for_each(|conviction| self.convict(id, conviction));
+        let setback = Setback { task: unit(job, task), executor, weight: 0, cause, ran: Duration::ZERO };
+        self.setbacks_mut(job, job.leader(task.stage), fleet, now).failed(setback, now);
     }
 
-    fn convict(&mut self, job: JobId, Conviction { executor, weight, cause }: Conviction) {
-        if self.executor_mut(executor).standing.convict(job, weight, cause) {
-            self.set_aside(executor);
-        }
-    }
-
-    /// The fault can lie with either, so it takes two that cannot reach an executor to set it aside.
-    pub(crate) fn note_unreachable(&mut self, caller: ExecutorId, peer: ExecutorId, cause: String) {
-        // One that is going needs no blame.
-        let Some(callee) =
-            self.executors.get(&peer).filter(|callee| callee.is_answering() && !callee.leaving)
-        else {
-            return;
-        };
-        let shared = callee.attempts.intersection(&self.executors[&caller].attempts);
-        let gangs = shared.filter_map(|attempt| match &self.attempts[attempt] {
-            Attempt { job, kind: Kind::Gang(gang), .. } => {
-                Some((*job, TaskId { stage: gang.leader(), index: 0 }))
-            }
-            _ => None,
-        });
-        for (job, task) in gangs.collect::<Vec<_>>() {
-            self.steer_away(job, task, peer, format!("it could not be reached at {cause}"));
-        }
-        let now = self.now;
-        if self.executor_mut(peer).standing.note_unreachable(caller, cause, now) {
-            self.set_aside(peer);
-        }
-    }
-
-    fn set_aside(&mut self, id: ExecutorId) {
-        // Where most executors seem to be at fault, it is the jobs or the network.
-        if 2 * (self.blame.returns.len() + 1) > self.executors.len() {
-            return;
-        }
-        let now = self.now;
-        let until = self.executor_mut(id).standing.set_aside(now);
-        self.blame.returns.insert((until, id));
-        let fault = self.executor_fault(id).map(|fault| format!(": {fault}")).unwrap_or_default();
-        let (name, rest) = (self.executor_name(id), brief(until - now));
-        self.effects.warnings.push(format!("executor {name} is set aside for {rest}{fault}"));
-        self.update_availability(id);
-    }
-
-    pub(crate) fn pardon(&mut self, executor: ExecutorId) {
-        self.blame.returns.retain(|&(_, id)| id != executor);
-        self.executor_mut(executor).standing.pardon();
-    }
-
-    pub(crate) fn set_unhealthy(&mut self, id: ExecutorId, cause: Option<String>) {
-        if self.executor_mut(id).standing.set_unhealthy(cause.clone()) {
-            let news =
-                cause.map_or("is healthy again".into(), |cause| format!("fails its health check: {cause}"));
-            self.effects.warnings.push(format!("executor {} {news}", self.executor_name(id)));
-            self.update_availability(id);
-        }
-    }
-
-    pub(crate) fn let_blame_lapse(&mut self) {
-        while let Some(&(_, job, leader)) = self.blame.lapses.first().filter(|&&(at, ..)| at <= self.now) {
-            self.blame.lapses.pop_first();
-            self.dirty.insert((job, leader));
-        }
-        while let Some(&(_, id)) = self.blame.returns.first().filter(|&&(at, _)| at <= self.now) {
-            self.blame.returns.pop_first();
-            self.executor_mut(id).standing.end_rest();
-            self.update_availability(id);
-        }
-    }
-
-    /// The executors that a ready region should keep off now, and when that may change by itself.
-    fn executors_to_shun(&self, id: JobId, leader: StageId) -> (BTreeSet<ExecutorId>, Option<Time>) {
-        let Some(region) = self.blame.regions.get(&(id, leader)) else { return Default::default() };
-        let job = &self.jobs[&id];
-        let most = if job[leader].is_gang() { 1 } else { usize::MAX };
-        let mut objections = region.setbacks.objections(|| self.startable(job, leader).take(most), self.now);
-        let lapses = objections.iter().filter_map(|&(_, objection)| match objection {
-            Objection::Retry(at) => Some(at),
-            Objection::Suspect(at) => at,
-        });
-        let (lapse, slots) = (lapses.min(), self.slots_to_start(job, leader));
-        // Work that could run nowhere else does not wait. The weaker objections are the first to go.
-        while !objections.is_empty() {
-            let shunned: BTreeSet<_> = objections.iter().map(|&(executor, _)| executor).collect();
-            if self.could_fit_without(&slots, &shunned) {
-                return (shunned, lapse);
-            }
-            objections.retain(|(_, objection)| matches!(objection, Objection::Suspect(_)));
-            if objections.len() == shunned.len() {
-                break;
-            }
-        }
-        (BTreeSet::new(), lapse)
-    }
-
-    /// Brings the rules of a ready region up to date. If they change, it is taken out of the queues.
-    pub(crate) fn steer(&mut self, id: JobId, leader: StageId) {
-        let (shunned, lapse) = self.executors_to_shun(id, leader);
-        self.blame.lapses.extend(lapse.map(|at| (at, id, leader)));
-        if self.blame.regions.get(&(id, leader)).is_none_or(|region| region.shunned == shunned) {
-            return;
-        }
-        self.admission.withdraw(work(id, leader));
-        self.job_mut(id)[leader].queued = false;
-        let mut rules = BTreeMap::new();
-        for Slots { rules: own, .. } in self.slots_to_start(&self.jobs[&id], leader) {
-            rules.entry(own).or_insert_with(|| self.admission.hold_rules_without(own, &shunned));
-        }
-        if let Some(region) = self.blame.regions.get_mut(&(id, leader)) {
-            region.shunned = shunned;
-            std::mem::replace(&mut region.rules, rules)
-                .into_values()
-                .for_each(|old| self.admission.release_rules(old));
-        }
-    }
-
-    /// Which task of a stage the executor gets. `None` if an earlier launch of the same offers has taken the
-    /// last that it should have.
-    pub(crate) fn pick_task(&mut self, id: JobId, stage: StageId, executor: ExecutorId) -> Option<u32> {
-        let waiting = || self.startable(&self.jobs[&id], stage);
-        let Some(region) = self.blame.regions.get(&(id, stage)) else { return waiting().next() };
-        let is_clean = region.setbacks.is_clean(executor);
-        let is_shunned = !is_clean && self.executors_to_shun(id, stage).0.contains(&executor);
-        let task = region.setbacks.task_for(executor, waiting()).or(waiting().next()).filter(|_| !is_shunned);
-        if !is_clean || !region.shunned.is_empty() {
-            self.review(id, stage);
-        }
-        let now = self.now;
-        task.inspect(|_| self.setbacks_mut(id, stage).launched(executor, now))
+    /// The executors that a ready region should keep off, if they are not those that it does.
+    pub fn reconsider(
+        &self,
+        job: &Job,
+        leader: StageId,
+        fleet: &Fleet,
+        admission: &Admission,
+        agenda: &mut Agenda,
+    ) -> Option<BTreeSet<ExecutorId>> {
+        let id = job.region_id(leader);
+        let region = self.regions.get(&id)?;
+        let (shunned, lapse) =
+            executors_to_shun(&region.setbacks, job, leader, fleet, admission, agenda.now());
+        agenda.timers().set_by(Timer::Objection(id), lapse);
+        (shunned != region.shunned).then_some(shunned)
     }
 
     /// For a region that is not queued.
-    pub(crate) fn forget_setbacks(&mut self, id: JobId, leader: StageId) {
-        let rules = self.blame.regions.remove(&(id, leader)).into_iter().flat_map(|region| region.rules);
-        rules.for_each(|(_, shunning)| self.admission.release_rules(shunning));
+    pub fn shun(
+        &mut self,
+        job: &Job,
+        leader: StageId,
+        shunned: BTreeSet<ExecutorId>,
+        admission: &mut Admission,
+    ) {
+        let Some(region) = self.regions.get_mut(&job.region_id(leader)) else { return };
+        let mut rules = BTreeMap::new();
+        for Slots { rules: own, .. } in slots_to_start(job, leader, admission) {
+            rules.entry(own).or_insert_with(|| admission.hold_rules_without(own, &shunned));
+        }
+        region.shunned = shunned;
+        std::mem::replace(&mut region.rules, rules)
+            .into_values()
+            .for_each(|old| admission.release_rules(old));
     }
+
+    /// Which task of a stage the executor gets. `None` if an earlier dispatch of the same offers has taken the
+    /// last that it should have.
+    pub fn pick_task(
+        &mut self,
+        job: &Job,
+        stage: StageId,
+        executor: ExecutorId,
+        fleet: &Fleet,
+        admission: &Admission,
+        agenda: &mut Agenda,
+    ) -> Option<u32> {
+        let (id, now, waiting) =
+            (job.region_id(stage), agenda.now(), || fleet.recovery().startable(job, stage));
+        let Some(Region { setbacks, shunned, .. }) = self.regions.get_mut(&id) else {
+            return waiting().next();
+        };
+        let is_clean = setbacks.is_clean(executor);
+        if !is_clean || !shunned.is_empty() {
+            agenda.mark_changed(id);
+        }
+        if !is_clean && executors_to_shun(setbacks, job, stage, fleet, admission, now).0.contains(&executor) {
+            return None;
+        }
+        let task = setbacks.task_for(executor, waiting()).or(waiting().next())?;
+        setbacks.dispatched(executor, now);
+        Some(task)
+    }
+
+    pub fn forget_executor(&mut self, executor: ExecutorId) {
+        self.regions.values_mut().for_each(|region| region.setbacks.forget_executor(executor));
+    }
+
+    /// For a region that is not queued.
+    pub fn forget_region(&mut self, id: RegionId, admission: &mut Admission) {
+        if let Some(region) = self.regions.remove(&id) {
+            region.rules.into_values().for_each(|shunning| admission.release_rules(shunning));
+        }
+    }
+
+    pub fn forget_job(&mut self, job: JobId, admission: &mut Admission) {
+        while let Some((&id, _)) = self.regions.range(RegionId::all_of(job)).next() {
+            self.forget_region(id, admission);
+        }
+    }
+
+    fn setbacks_mut(&mut self, job: &Job, leader: StageId, fleet: &Fleet, now: Time) -> &mut Setbacks {
+        let begin = || {
+            let mut region = Region::default();
+            for &executor in job[leader].entrusted().executors.iter().filter(|&&executor| fleet.has(executor))
+            {
+                region.setbacks.dispatched(executor, now);
+            }
+            region
+        };
+        &mut self.regions.entry(job.region_id(leader)).or_insert_with(begin).setbacks
+    }
+}
+
+/// A gang fails and is retried as one task.
+fn unit(job: &Job, task: TaskId) -> u32 {
+    if job.is_gang(task.stage) { 0 } else { task.index }
+}
+
+/// What went wrong, if that can be the executor's fault, and whether the task counts as never begun.
+fn executors_part(job: &Job, Ended { task, end, .. }: &Ended) -> Option<(String, bool)> {
+    let (is_gang, may_repeat) = (job.is_gang(task.stage), || job.runs_once(task.stage).is_none());
+    match &end.cause {
+        _ if !job.is_active() => None,
+        // The other members of a gang can have started.
+        Cause::Reported(Outcome::Unstarted(cause)) => Some((cause.clone(), !is_gang || may_repeat())),
+        Cause::Reported(Outcome::Failed(failure)) => {
+            let lacks_command = matches!(failure, Failure::Exit(code) if NO_SUCH_COMMAND.contains(code));
+            Some((failure.to_string(), lacks_command && end.ran < AT_THE_START && may_repeat()))
+        }
+        // In a gang, that can as well be a peer's doing.
+        Cause::Reported(Outcome::Interrupted(cause)) if !is_gang => Some((cause.clone(), false)),
+        _ => None,
+    }
+}
+
+/// An executor whose connection is down counts, since it is back or given up before long.
+fn could_fit_without(
+    slots: &[Slots],
+    left_out: &BTreeSet<ExecutorId>,
+    fleet: &Fleet,
+    admission: &Admission,
+) -> bool {
+    admission.could_fit_on(slots, |id| !left_out.contains(&id) && fleet.executor(id).is_willing())
+}
+
+/// The executors that a ready region should keep off now, and when that may change by itself.
+fn executors_to_shun(
+    setbacks: &Setbacks,
+    job: &Job,
+    leader: StageId,
+    fleet: &Fleet,
+    admission: &Admission,
+    now: Time,
+) -> (BTreeSet<ExecutorId>, Time) {
+    let most = if job.is_gang(leader) { 1 } else { usize::MAX };
+    let mut objections = setbacks.objections(|| fleet.recovery().startable(job, leader).take(most), now);
+    let lapses = objections.iter().filter_map(|&(_, objection)| match objection {
+        Objection::Retry(at) => Some(at),
+        Objection::Suspect(at) => at,
+    });
+    let (lapse, slots) = (lapses.min().unwrap_or(Time::NEVER), slots_to_start(job, leader, admission));
+    // Work that could run nowhere else does not wait. The weaker objections are the first to go.
+    while !objections.is_empty() {
+        let shunned: BTreeSet<_> = objections.iter().map(|&(executor, _)| executor).collect();
+        if could_fit_without(&slots, &shunned, fleet, admission) {
+            return (shunned, lapse);
+        }
+        objections.retain(|(_, objection)| matches!(objection, Objection::Suspect(_)));
+        if objections.len() == shunned.len() {
+            break;
+        }
+    }
+    (BTreeSet::new(), lapse)
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use gangway_common::{ExecutorId, Time};
 
+use crate::fleet::STREAK;
+
 /// How long a retry waits for another executor, when nothing shows that its own is at fault.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// An executor stands out when it has failed this many tasks in a row, and that is so unlikely by chance.
-pub(crate) const STREAK: u32 = 3;
+/// An executor stands out when it has had a streak of failures that is so unlikely by chance.
 const CHANCE: f64 = 0.001;
 /// How long one that stands out gets none of the region's tasks. It doubles each time.
 const FIRST_BAR: Duration = Duration::from_secs(5);
@@ -68,7 +69,7 @@ pub(crate) struct Setbacks {
 }
 
 impl Setbacks {
-    pub fn launched(&mut self, executor: ExecutorId, now: Time) {
+    pub fn dispatched(&mut self, executor: ExecutorId, now: Time) {
         let tally = self.tallies.entry(executor).or_default();
         if let Some(trial) = tally.trial.take() {
             tally.barred_until = now + trial;
@@ -198,7 +199,7 @@ mod tests {
 
     fn fail(setbacks: &mut Setbacks, executor: ExecutorId, tasks: impl IntoIterator<Item = u32>, now: Time) {
         for task in tasks {
-            setbacks.launched(executor, now);
+            setbacks.dispatched(executor, now);
             setbacks.failed(
                 Setback { task, executor, weight: 1, cause: "it broke".into(), ran: Duration::ZERO },
                 now,
@@ -222,7 +223,7 @@ mod tests {
     #[test]
     fn an_executor_that_fails_what_others_run_is_barred_for_a_growing_time() {
         let (mut setbacks, mut now) = (Setbacks::default(), Time::ZERO);
-        setbacks.launched(GOOD, now);
+        setbacks.dispatched(GOOD, now);
         fail(&mut setbacks, BAD, 0..2, now);
         for (task, seconds) in (2..).zip([5, 10, 20]) {
             fail(&mut setbacks, BAD, [task], now);

@@ -23,7 +23,7 @@ pub struct Executor {
     pub lease: Time,
     timeout: Duration,
     unhealthy: Option<String>,
-    pub adopting: Vec<Handover>,
+    pub copying: Vec<Handover>,
     /// Numbered from `committed + 1`.
     reports: VecDeque<(Report, Option<HeldAttempt>)>,
     committed: u64,
@@ -139,7 +139,7 @@ impl Executor {
             }
             Order::Pause { attempt } => self.each(attempt, |task| task.state = HeldState::Paused),
             Order::Stop { attempt } => self.each(attempt, |task| task.stopping = true),
-            Order::Copy(handover) => self.adopting.push(handover),
+            Order::Copy(handover) => self.copying.push(handover),
             Order::Moved(handover, _) if Some(handover.from) == self.id => {
                 handed_over(&handover).for_each(|file| _ = self.files.remove(&file))
             }

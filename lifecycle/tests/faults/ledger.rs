@@ -28,9 +28,9 @@ impl Ledger {
     /// A client reads as much of the job's output as there is.
     pub fn deliver(&mut self, cluster: &mut Cluster, id: JobId) {
         let Some(job) = cluster.job(id) else { return };
-        let finals = job.plan.stage_ids().filter(|&stage| job.plan[stage].is_final());
+        let finals = job.plan().stage_ids().filter(|&stage| job.plan()[stage].is_final());
         let tasks =
-            finals.flat_map(|stage| (0..job.plan[stage].tasks).map(move |index| TaskId { stage, index }));
+            finals.flat_map(|stage| (0..job.plan()[stage].tasks).map(move |index| TaskId { stage, index }));
         let ready = tasks.take_while(|task| job[task.stage].task(task.index).state == TaskState::Succeeded);
         for attempt in ready.map(|task| counted(job, task)).collect::<Vec<_>>() {
             self.delivered.entry((id, attempt.task)).or_insert(self.made[&attempt].value);
@@ -92,10 +92,10 @@ impl Ledger {
                 assert!(
                     made(task).inputs.iter().all(|&(writer, value)| made(writer).value == value),
                     "job {}: {task:?} read stale input",
-                    job.id
+                    job.id()
                 );
                 assert!(
-                    self.delivered.get(&(job.id, task)).is_none_or(|&value| value == made(task).value),
+                    self.delivered.get(&(job.id(), task)).is_none_or(|&value| value == made(task).value),
                     "delivered output changed"
                 );
             }
@@ -105,5 +105,5 @@ impl Ledger {
 }
 
 fn counted(job: &Job, task: TaskId) -> TaskAttempt {
-    TaskAttempt { job: job.id, attempt: job[task.stage].task(task.index).attempt, task }
+    TaskAttempt { job: job.id(), attempt: job[task.stage].task(task.index).attempt, task }
 }

@@ -1,7 +1,8 @@
 //! The real core under faults that a seed picks: crashes, partitions, delays and duplicates, restarts with
-//! other settings or another time of day, drains, taints, pools and broken executors.
+//! other settings or another time of day, cordons, taints, pools and broken executors.
 //!
-//! Safety is checked at every step. Then the passing faults end, the lasting ones stay, and every job must finish.
+//! At every step, safety is checked, and so is that a full rescan finds nothing to do.
+//! Then the passing faults end, the lasting ones stay, and every job must finish.
 //! `GANGWAY_SEEDS=FIRST..END` picks other seeds; a failing seed is a complete bug report.
 
 mod executor;

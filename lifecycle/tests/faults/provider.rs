@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gangway_common::Amounts;
 use gangway_common::placement::Traits;
-use gangway_lifecycle::{Cluster, LaunchState, PoolSettings};
+use gangway_lifecycle::{Cluster, LaunchNews, LaunchState, PoolSettings};
 
 use crate::machine::{Machine, VCORES};
 
@@ -34,18 +34,21 @@ impl Provider {
     pub fn act(&mut self, cluster: &mut Cluster, machines: &mut Vec<Machine>) {
         let mut stopped = Vec::new();
         for pool in cluster.pools() {
-            for (name, launch) in &pool.launches {
+            for (name, launch) in pool.launches() {
                 match launch.state {
                     LaunchState::Requested(_) if self.launched.insert(name.clone()) => {
-                        machines.push(Machine::new(name, pool.settings.traits.clone(), true))
+                        machines.push(Machine::new(name, pool.settings().traits.clone(), true))
                     }
                     LaunchState::Stopping => stopped.push(name.clone()),
                     _ => {}
                 }
             }
             machines.retain(|machine| !stopped.contains(&machine.registration.name));
-            assert!(machines.len() <= pool.settings.max_executors as usize, "a pool has passed its maximum");
+            assert!(
+                machines.len() <= pool.settings().max_executors as usize,
+                "a pool has passed its maximum"
+            );
         }
-        stopped.iter().for_each(|name| cluster.launch_stopped(name));
+        stopped.iter().for_each(|name| cluster.hear_of_launch(name, LaunchNews::Stopped));
     }
 }

@@ -157,8 +157,23 @@ impl Scheduler {
         self.cluster.revive_offers();
         self.cluster.assert_invariants();
         self.collect();
+        self.assert_no_change_was_missed();
         self.hand_over();
         std::iter::from_fn(|| self.gate.release_message()).collect()
+    }
+
+    /// The core looks only at what it has marked as changed. A look at everything must find no more to do.
+    fn assert_no_change_was_missed(&mut self) {
+        let queues = |cluster: &Cluster| {
+            let gangs = cluster.admission().waiting_gangs().map(|gang| gang.work);
+            (Vec::from_iter(gangs), BTreeMap::from_iter(cluster.admission().waiting_tasks()))
+        };
+        let before = queues(&self.cluster);
+        self.cluster.mark_all_changed();
+        self.cluster.revive_offers();
+        let Effects { changes, orders, .. } = self.cluster.take_effects();
+        assert!(changes.is_empty() && orders.is_empty(), "a full rescan found {changes:?} and {orders:?}");
+        assert_eq!(queues(&self.cluster), before, "a full rescan changed the queues");
     }
 
     /// Sends on the executor's present connection, if it has one.

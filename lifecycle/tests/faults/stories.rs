@@ -186,7 +186,7 @@ fn a_lease_is_honoured_through_restarts_with_a_shorter_timeout() {
     // One that has heard of the shorter timeout is held to it.
     story.machines[1].cut_until = Time::NEVER;
     story.pass(3);
-    assert_eq!(story.cluster().executors().count(), 0);
+    assert_eq!(story.cluster().fleet().ids().count(), 0);
 }
 
 #[test]

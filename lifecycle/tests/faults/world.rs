@@ -97,8 +97,9 @@ impl World {
         for _ in 0..HEALING_STEPS {
             if let Some(Scheduler { cluster, .. }) = &mut self.scheduler {
                 if let Some(needed) = cluster
-                    .executor_named("0")
-                    .filter(|&id| !cluster.registration(id).traits.taints.is_empty())
+                    .fleet()
+                    .listed_as("0")
+                    .filter(|&id| !cluster.fleet().registration(id).traits.taints.is_empty())
                 {
                     cluster.retaint(needed, |_| true, Vec::new());
                 }
@@ -106,27 +107,25 @@ impl World {
                     machine.cut_until == Time::NEVER
                         || machine.executor.tasks.is_empty() && machine.executor.plans.is_empty()
                 };
-                if cluster.jobs(JobId(0)).all(|job| job.finished_at.is_some())
-                    && self.machines.iter().all(is_empty)
-                {
+                if cluster.jobs(JobId(0)).all(|job| job.is_finished()) && self.machines.iter().all(is_empty) {
                     return self.finish();
                 }
             }
             self.step(false);
         }
         let cluster = &self.scheduler.as_ref().unwrap().cluster;
-        let unfinished = cluster.jobs(JobId(0)).filter(|job| job.finished_at.is_none());
-        let executors: Vec<_> = cluster.executors().map(|id| cluster.executor_state(id)).collect();
+        let unfinished = cluster.jobs(JobId(0)).filter(|job| !job.is_finished());
+        let executors: Vec<_> = cluster.fleet().ids().map(|id| cluster.executor_state(id)).collect();
         panic!(
             "{:?} is stuck: {executors:?} {:?}",
             self.kind,
-            unfinished.map(|job| (job.id, cluster.why(job))).collect::<Vec<_>>()
+            unfinished.map(|job| (job.id(), cluster.why(job))).collect::<Vec<_>>()
         );
     }
 
     fn finish(self) -> (usize, usize) {
         let cluster = &self.scheduler.as_ref().unwrap().cluster;
-        let endings: Vec<_> = cluster.jobs(JobId(0)).filter_map(|job| job.ending.as_ref()).collect();
+        let endings: Vec<_> = cluster.jobs(JobId(0)).filter_map(|job| job.ending()).collect();
         assert!(self.is_harsh() || endings.is_empty(), "a {:?} world made jobs fail: {endings:?}", self.kind);
         (self.ledger.acknowledged.len(), self.ledger.check_results(cluster))
     }
@@ -227,7 +226,7 @@ impl World {
         if self.chance(20) {
             let defect = self.machines.iter().find_map(|machine| machine.defect).filter(|_| !is_harsh);
             // Until the others have registered, a broken executor is all that there is.
-            if defect.is_some() && cluster.executors().count() < self.machines.len() {
+            if defect.is_some() && cluster.fleet().ids().count() < self.machines.len() {
                 return false;
             }
             let plan = random_plan(
@@ -242,15 +241,15 @@ impl World {
         } else if is_harsh && self.chance(30) {
             let (name, taint) =
                 (*["0", SPARE].choose(&mut self.rng).unwrap(), "k:NoExecute".parse().unwrap());
-            let Some(executor) = cluster.executor_named(name) else { return false };
+            let Some(executor) = cluster.fleet().listed_as(name) else { return false };
             cluster.retaint(executor, |_| true, Vec::from_iter(self.chance(2).then_some(taint)));
         } else if is_harsh && self.chance(25) {
             let pooled = self.machines.choose(&mut self.rng).filter(|machine| machine.registration.pooled);
             let name = pooled.map_or(SPARE, |machine| &machine.registration.name).to_owned();
-            let (Some(executor), draining) = (cluster.executor_named(&name), !self.chance(3)) else {
+            let (Some(executor), draining) = (cluster.fleet().listed_as(&name), !self.chance(3)) else {
                 return false;
             };
-            cluster.set_draining(executor, draining);
+            cluster.set_cordoned(executor, draining);
             self.spare_is_drained = name == SPARE && draining;
         } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
             self.ledger.note_retry(id);
@@ -263,7 +262,7 @@ impl World {
     }
 
     fn check_scheduler(&self, cluster: &Cluster) {
-        let spare = cluster.executor_named(SPARE).map(|id| cluster.executor_state(id));
+        let spare = cluster.fleet().listed_as(SPARE).map(|id| cluster.executor_state(id));
         assert!(!self.spare_is_drained || spare != Some(ExecutorState::Ready), "a drain was forgotten");
         let (restarted, last_old_job) = self.restart;
         if self.now > restarted + GATHERING
@@ -281,8 +280,8 @@ impl World {
         }
     }
 
-    fn adopt(&mut self, machine: usize) {
-        for handover in std::mem::take(&mut self.machines[machine].executor.adopting) {
+    fn copy(&mut self, machine: usize) {
+        for handover in std::mem::take(&mut self.machines[machine].executor.copying) {
             let giver = self.machines.iter().find(|giver| giver.executor.id == Some(handover.from));
             let copies: Option<Vec<_>> =
                 handed_over(&handover).map(|file| Some((file, *giver?.executor.files.get(&file)?))).collect();
@@ -294,7 +293,7 @@ impl World {
 
     fn work(&mut self, machine: usize) {
         if self.chance(3) {
-            self.adopt(machine);
+            self.copy(machine);
         }
         let (is_gentle, defect) = (self.kind == Kind::Gentle, self.machines[machine].defect);
         for id in self.machines[machine].executor.tasks.keys().copied().collect::<Vec<_>>() {

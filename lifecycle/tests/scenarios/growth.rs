@@ -56,7 +56,7 @@ impl Run {
             |id| Report::Ended { id, outcome: self.outcome.clone(), ran: Duration::ZERO, usage: None };
         let reports = match order {
             Order::Job { .. } => return self.plans_sent += 1,
-            Order::Dispatch(launch) => vec![ended(launch.id)],
+            Order::Dispatch(dispatch) => vec![ended(dispatch.id)],
             Order::Ask { job, stage, question } => {
                 let items = Answer::Items(vec![String::new(); 2].into());
                 let answer =
@@ -96,7 +96,7 @@ impl Run {
 
     #[track_caller]
     fn ends_as(mut self, state: JobState) {
-        self.until(|job| job.finished_at.is_some());
+        self.until(|job| job.is_finished());
         let line = std::panic::Location::caller().line();
         println!("line {line}: {:.2?} in all, and {:.2?} at most", self.began.elapsed(), self.longest_step);
         assert_eq!(self.cluster.job(self.job).unwrap().state(), state);
@@ -149,7 +149,7 @@ fn forward_readers_go_on_after_a_loss() {
          - {{name: a, run: x, tasks: {tasks}}}
          - {{name: b, run: x, from: a, partition: forward, max_parallel: 4}}"
     ));
-    run.until(|job| job[StageId(1)].succeeded >= tasks / 2);
+    run.until(|job| job[StageId(1)].succeeded() >= tasks / 2);
     run.reports.push_back((run.executors[0].0, Report::Left));
     run.ends_as(JobState::Succeeded);
 }

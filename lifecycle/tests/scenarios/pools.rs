@@ -114,7 +114,7 @@ fn executors_that_only_hold_output_hand_it_over_and_go() {
 fn holders_that_no_peer_can_relieve_stay_until_the_job_ends_or_the_tracking_timeout() {
     for (shuffle_tracking_timeout, size) in [(None, 4), (Some(Duration::from_secs(9)), 1)] {
         let mut world = World::new([PoolSettings { shuffle_tracking_timeout, ..pool(4, 1) }]);
-        world.can_adopt = false;
+        world.can_copy = false;
         let job = world.submit(SLOW_REDUCE);
         world.advance(30.0);
         assert_eq!(world.sizes(), [size]);

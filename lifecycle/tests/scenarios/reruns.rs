@@ -41,7 +41,7 @@ fn the_time_that_a_region_ran_does_not_count_towards_its_fallback() {
     shut_down_first_member(&mut world);
     world.advance(70.0);
     assert_eq!(world.state(job), JobState::Succeeded);
-    assert!(!world.cluster.job(job).unwrap()[StageId(0)].fell_back);
+    assert!(!world.cluster.job(job).unwrap().has_fallen_back(StageId(0)));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_retry_lowers_no_limit_of_a_stage_that_did_not_fail() {
         .cluster
         .retry(job, Raise { memory: Some(2000), time_limit: Some(Duration::from_secs(3600)) })
         .unwrap();
-    let stages = &world.cluster.job(job).unwrap().plan.stages;
+    let stages = &world.cluster.job(job).unwrap().plan().stages;
     let limits = stages
         .iter()
         .map(|stage| (stage.resources.memory, stage.time_limit.map(|limit| limit.as_secs() / 3600)));

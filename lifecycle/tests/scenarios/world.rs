@@ -7,7 +7,7 @@ use gangway_common::job_file::JobFile;
 use gangway_common::protocol::{Hello, Order, Outcome, Registration, Report};
 use gangway_common::questions::Answer;
 use gangway_common::{Amounts, ExecutorId, JobId, TaskAttempt, Time};
-use gangway_lifecycle::{Cluster, JobState, LaunchState, PoolSettings, Reason, Settings};
+use gangway_lifecycle::{Cluster, JobState, LaunchNews, LaunchState, PoolSettings, Reason, Settings};
 
 const STEP: Duration = Duration::from_millis(100);
 
@@ -26,7 +26,7 @@ pub struct World {
     reports: BTreeMap<ExecutorId, u64>,
     pub running: Vec<(Time, ExecutorId, TaskAttempt)>,
     pub runs: u32,
-    pub can_adopt: bool,
+    pub can_copy: bool,
     pub answers: bool,
 }
 
@@ -46,7 +46,7 @@ impl World {
             reports,
             running,
             runs: 0,
-            can_adopt: true,
+            can_copy: true,
             answers: true,
         }
     }
@@ -90,7 +90,7 @@ impl World {
 
     fn start(&mut self, executor: ExecutorId, id: TaskAttempt) {
         let gangway_common::plan::Run::Script(seconds) =
-            &self.cluster.job(id.job).unwrap().plan[id.task.stage].run
+            &self.cluster.job(id.job).unwrap().plan()[id.task.stage].run
         else {
             panic!()
         };
@@ -100,7 +100,7 @@ impl World {
 
     fn obey(&mut self, executor: ExecutorId, order: Order) {
         match order {
-            Order::Dispatch(launch) => self.start(executor, launch.id),
+            Order::Dispatch(dispatch) => self.start(executor, dispatch.id),
             Order::Prepare { layout, .. } => {
                 self.report(
                     executor,
@@ -121,7 +121,7 @@ impl World {
             ),
             Order::Copy(handover) => self.report(
                 executor,
-                Report::Copied(handover, self.can_adopt.then_some(()).ok_or_else(String::new)),
+                Report::Copied(handover, self.can_copy.then_some(()).ok_or_else(String::new)),
             ),
             _ => {}
         }
@@ -131,16 +131,16 @@ impl World {
         let now = self.cluster.now();
         let (mut stopped, mut arrived) = (Vec::new(), Vec::new());
         for pool in self.cluster.pools() {
-            assert!(pool.launches.len() <= pool.settings.max_executors as usize);
+            assert!(pool.launches().len() <= pool.settings().max_executors as usize);
             let stopping =
-                pool.launches.iter().filter(|(_, launch)| matches!(launch.state, LaunchState::Stopping));
+                pool.launches().iter().filter(|(_, launch)| matches!(launch.state, LaunchState::Stopping));
             stopped.extend(stopping.map(|(name, _)| name.clone()));
             for (name, request) in pool.requests() {
                 let number = self.launches.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
                     self.launches.push((name.clone(), now));
                     self.launches.len() - 1
                 });
-                let (capacity, traits) = (pool.settings.capacity.clone(), pool.settings.traits.clone());
+                let (capacity, traits) = (pool.settings().capacity.clone(), pool.settings().traits.clone());
                 let registration = Registration {
                     name: name.clone(),
                     capacity,
@@ -151,14 +151,14 @@ impl World {
                 arrived.extend((request.at + (self.boot)(number as u64) <= now).then_some(registration));
             }
         }
-        stopped.iter().for_each(|name| self.cluster.launch_stopped(name));
+        stopped.iter().for_each(|name| self.cluster.hear_of_launch(name, LaunchNews::Stopped));
         for registration in arrived {
             self.cluster.hello(Hello { registration, ..Hello::default() }).unwrap();
         }
     }
 
     pub fn sizes(&self) -> Vec<usize> {
-        self.cluster.pools().iter().map(|pool| pool.launches.len()).collect()
+        self.cluster.pools().iter().map(|pool| pool.launches().len()).collect()
     }
 
     pub fn state(&self, job: JobId) -> JobState {

@@ -28,7 +28,7 @@ pub fn output(api: &Api, request: v1::ReadOutputRequest) -> Result<Answers<v1::C
             let job = find(core, id)?;
             let tape = core.output.tape(id, Stream::Stdout);
             // Of other stages the scheduler has only the last words of failed tasks.
-            Ok(as_arrived(job, tape, &mut position, true, |task| job.plan[task.stage].is_final()))
+            Ok(as_arrived(job, tape, &mut position, true, |task| job.plan()[task.stage].is_final()))
         });
         return Ok(Sending::new(api, id, Stream::Stdout, Order::Arrival, request.skip_bytes).send(found));
     }
@@ -70,7 +70,7 @@ where
 {
     let mut hold = None;
     paging::pages(&api.handle, move |core| {
-        let has_finished = find(core, id)?.finished_at.is_some();
+        let has_finished = find(core, id)?.is_finished();
         let hold = hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, call)).clone();
         let mut page = match call {
             Call::Output if core.output.is_spoiled(id) && has_finished => return Err(discarded(id)),
@@ -115,7 +115,7 @@ impl InTaskOrder {
     /// Takes the output of the tasks from `next` up to the first that may still succeed.
     fn next_page(&mut self, core: &mut Core, id: JobId) -> Result<Page<Found>, Status> {
         let (job, tape) = (find(core, id)?, core.output.tape(id, Stream::Stdout));
-        if self.queued_at.replace(job.queued_at) != Some(job.queued_at) {
+        if self.queued_at.replace(job.queued_at()) != Some(job.queued_at()) {
             if self.has_given {
                 return Err(Status::aborted(format!(
                     "job {id} was retried while its output was being read, so what was read is not all of it; \
@@ -126,9 +126,11 @@ impl InTaskOrder {
         }
         let (next, mut parts, mut tasks, mut delivered) = (&mut self.next, Vec::new(), 0, None);
         let page = loop {
-            let Some(stage) = job.plan.stages.get(next.stage.index()) else { break Page::following((), job) };
+            let Some(stage) = job.plan().stages.get(next.stage.index()) else {
+                break Page::following((), job);
+            };
             let progress = &job[next.stage];
-            let over = job.finished_at.is_some() || progress.is_settled();
+            let over = job.is_finished() || progress.is_settled();
             if !stage.is_final() || next.index == stage.tasks || over && next.index >= progress.started() {
                 *next = TaskId { stage: StageId(next.stage.0 + 1), index: 0 };
                 continue;

@@ -21,7 +21,7 @@ pub async fn delete(api: &Api, id: JobId) -> Result<(), Status> {
         }
         let job = find(core, id)?;
         let (mut unused, age) =
-            (job.plan.uploads().collect::<BTreeSet<_>>(), core.cluster.now() - job.queued_at);
+            (job.plan().uploads().collect::<BTreeSet<_>>(), core.cluster.now() - job.queued_at());
         if !core.cluster.delete(id) {
             return Err(Status::failed_precondition(format!(
                 "cannot delete job {id}: it has not finished; wait for it or cancel it first"

@@ -10,19 +10,20 @@ use crate::core::Core;
 
 fn find(core: &Core, name: &str) -> Result<ExecutorId, Status> {
     core.cluster
-        .executor_named(name)
+        .fleet()
+        .listed_as(name)
         .ok_or_else(|| Status::not_found(format!("there is no executor named `{name:.200}`")))
 }
 
 pub fn drain(core: &mut Core, request: &v1::DrainExecutorRequest) -> Result<v1::Executor, Status> {
     let id = find(core, &request.name)?;
-    core.cluster.set_draining(id, !request.undo);
+    core.cluster.set_cordoned(id, !request.undo);
     Ok(views::executor(&core.cluster, id))
 }
 
 pub fn taint(core: &mut Core, request: &v1::TaintExecutorRequest) -> Result<v1::Executor, Status> {
     let id = find(core, &request.name)?;
-    let present = &core.cluster.registration(id).traits.taints;
+    let present = &core.cluster.fleet().registration(id).traits.taints;
     if present.len() + request.add.len() > limits::TRAITS || request.remove.len() > limits::TRAITS {
         return Err(Status::invalid_argument(format!(
             "an executor may have at most {} taints",

@@ -77,12 +77,12 @@ impl scheduler_server::Scheduler for Api {
         let (active, mut after) = (request.get_ref().active, JobId(0));
         Ok(Response::new(paging::pages(&self.handle, move |core| {
             let (mut jobs, mut stages) = (Vec::new(), 0);
-            for job in core.cluster.jobs(after).filter(|job| !active || job.finished_at.is_none()) {
+            for job in core.cluster.jobs(after).filter(|job| !active || !job.is_finished()) {
                 if stages >= STAGES_PER_PAGE {
                     return Ok(Page::More(v1::JobList { jobs }));
                 }
                 jobs.push(views::job(&core.cluster, job));
-                (after, stages) = (job.id, stages + job.plan.stages.len());
+                (after, stages) = (job.id(), stages + job.plan().stages.len());
             }
             Ok(Page::Last(v1::JobList { jobs }))
         })))
@@ -136,7 +136,7 @@ impl scheduler_server::Scheduler for Api {
     async fn list_executors(&self, _: Request<v1::ListExecutorsRequest>) -> Answer<v1::ExecutorList> {
         let list = |core: &mut Core| {
             let executors =
-                core.cluster.listed_executors().into_iter().map(|id| views::executor(&core.cluster, id));
+                core.cluster.fleet().listed().into_iter().map(|id| views::executor(&core.cluster, id));
             let threshold = core.cluster.settings().admission.starvation_threshold;
             Ok(v1::ExecutorList {
                 executors: executors.collect(),

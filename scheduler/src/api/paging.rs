@@ -36,7 +36,7 @@ impl<T> Page<T> {
 
     /// All that there is for now, of something that ends with `job`.
     pub fn following(page: T, job: &Job) -> Page<T> {
-        if job.finished_at.is_some() { Page::Last(page) } else { Page::Until(page, job.id) }
+        if job.is_finished() { Page::Last(page) } else { Page::Until(page, job.id()) }
     }
 }
 

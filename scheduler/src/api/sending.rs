@@ -48,8 +48,8 @@ pub struct Passage {
 impl Found {
     pub fn of(job: &Job) -> Found {
         Found {
-            plan: job.plan.clone(),
-            queued_at: job.queued_at,
+            plan: job.plan().clone(),
+            queued_at: job.queued_at(),
             passages: Vec::new(),
             end: None,
             _hold: None,

@@ -2,7 +2,7 @@
 
 use gangway_common::limits::LAST_WORDS_BYTES;
 use gangway_common::protocol::Stream;
-use gangway_lifecycle::Job;
+use gangway_lifecycle::{Job, failed_task};
 use gangway_proto::v1;
 
 use super::views;
@@ -21,17 +21,17 @@ pub struct JobStatus {
 impl JobStatus {
     pub fn of(core: &Core, job: &Job) -> JobStatus {
         let mut status = JobStatus { job: views::job(&core.cluster, job), last_words: Default::default() };
-        let Some(task) = job.failed_task() else { return status };
+        let Some(task) = failed_task(job) else { return status };
         let attempt = job[task.stage].task(task.index).attempt;
         status.last_words = [Stream::Stdout, Stream::Stderr].map(|stream| {
-            let tape = core.output.tape(job.id, stream);
+            let tape = core.output.tape(job.id(), stream);
             let parts = tape.into_iter().flat_map(|tape| tape.parts_of(task, attempt).rev());
             Part::newest(parts, LAST_WORDS_BYTES as u64)
         });
         status.job.failed_task = Some(v1::FailedTask {
-            stage: job.plan[task.stage].name.clone(),
+            stage: job.plan()[task.stage].name.clone(),
             task: task.index,
-            stdout_is_kept: job.plan[task.stage].is_final(),
+            stdout_is_kept: job.plan()[task.stage].is_final(),
             ..Default::default()
         });
         status

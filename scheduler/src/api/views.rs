@@ -9,51 +9,51 @@ use gangway_proto::v1;
 
 pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
     let stage = |id| {
-        let (progress, paused) = (&job[id], cluster.paused_tasks(job, id));
-        let ended = progress.succeeded + progress.failed + progress.skipped();
+        let (progress, paused) = (&job[id], cluster.attempts().paused_tasks(job, id));
+        let ended = progress.succeeded() + progress.failed() + progress.skipped();
         v1::Stage {
-            name: job.plan[id].name.clone(),
-            tasks: job.plan[id].tasks,
-            running: cluster.live_tasks(job, id) - paused,
+            name: job.plan()[id].name.clone(),
+            tasks: job.plan()[id].tasks,
+            running: cluster.attempts().live_tasks(job, id) - paused,
             paused,
-            succeeded: progress.succeeded,
-            failed: progress.failed,
+            succeeded: progress.succeeded(),
+            failed: progress.failed(),
             skipped: progress.skipped(),
-            cancelled: job.finished_at.map_or(0, |_| job.plan[id].tasks.saturating_sub(ended)),
-            gang: progress.is_gang(),
-            fell_back: progress.fell_back,
-            region: job.plan[job.leader(id)].name.clone(),
+            cancelled: job.finished_at().map_or(0, |_| job.plan()[id].tasks.saturating_sub(ended)),
+            gang: job.is_gang(id),
+            fell_back: job.has_fallen_back(id),
+            region: job.plan()[job.leader(id)].name.clone(),
             ready_at: job.ready_at(id).map(to_timestamp),
-            vcores: job.plan[id].resources.vcores,
-            pausable: job.plan[id].pausable,
-            restartable: job.plan[id].restartable,
-            time_limit_seconds: job.plan[id].time_limit.map(|limit| limit.as_secs_f64()),
-            memory_bytes: job.plan[id].resources.memory,
-            resources: job.plan[id].resources.named.clone(),
+            vcores: job.plan()[id].resources.vcores,
+            pausable: job.plan()[id].pausable,
+            restartable: job.plan()[id].restartable,
+            time_limit_seconds: job.plan()[id].time_limit.map(|limit| limit.as_secs_f64()),
+            memory_bytes: job.plan()[id].resources.memory,
+            resources: job.plan()[id].resources.named.clone(),
             uncounted: job.is_uncounted(id),
-            peak_memory_bytes: u64::from(progress.peak_memory_kib) << 10,
-            cpu_seconds: seconds(progress.cpu_seconds),
+            peak_memory_bytes: u64::from(progress.peak_memory_kib()) << 10,
+            cpu_seconds: seconds(progress.cpu_seconds()),
         }
     };
     v1::Job {
-        id: job.id.to_string(),
-        name: job.plan.name.clone(),
+        id: job.id().to_string(),
+        name: job.plan().name.clone(),
         state: job_state(job).into(),
-        mode: match job.plan.mode {
+        mode: match job.plan().mode {
             Mode::Blocking => v1::Mode::Blocking,
             Mode::Pipelined => v1::Mode::Pipelined,
         }
         .into(),
-        priority: job.plan.priority,
-        queued_at: Some(to_timestamp(job.queued_at)),
-        started_at: job.started_at.map(to_timestamp),
-        finished_at: job.finished_at.map(to_timestamp),
-        num_executors: cluster.executors_of(job).len() as u32,
-        error: match &job.ending {
+        priority: job.plan().priority,
+        queued_at: Some(to_timestamp(job.queued_at())),
+        started_at: job.started_at().map(to_timestamp),
+        finished_at: job.finished_at().map(to_timestamp),
+        num_executors: cluster.attempts().executors_of(job.id()).len() as u32,
+        error: match job.ending() {
             Some(Ending::Failed(cause)) => Some(cause.clone()),
             _ => None,
         },
-        stages: job.plan.stage_ids().map(stage).collect(),
+        stages: job.plan().stage_ids().map(stage).collect(),
         failed_task: None,
     }
 }
@@ -74,7 +74,7 @@ pub fn seconds(exact: f64) -> f64 {
 }
 
 pub fn holder(cluster: &Cluster, job: JobId, vcores: u32) -> v1::Holder {
-    let name = cluster.job(job).map(|job| job.plan.name.clone()).unwrap_or_default();
+    let name = cluster.job(job).map(|job| job.plan().name.clone()).unwrap_or_default();
     v1::Holder { job: job.to_string(), name, vcores }
 }
 
@@ -85,28 +85,29 @@ pub fn executor_state(cluster: &Cluster, id: ExecutorId) -> v1::ExecutorState {
         ExecutorState::Unhealthy => v1::ExecutorState::Unhealthy,
         ExecutorState::Down => v1::ExecutorState::Down,
         ExecutorState::Ready => v1::ExecutorState::Ready,
-        ExecutorState::Draining => v1::ExecutorState::Draining,
-        ExecutorState::Drained => v1::ExecutorState::Drained,
+        ExecutorState::Emptying => v1::ExecutorState::Draining,
+        ExecutorState::Emptied => v1::ExecutorState::Drained,
         ExecutorState::Disconnected => v1::ExecutorState::Disconnected,
     }
 }
 
 /// What is wrong with an executor, in words.
 pub fn executor_reason(cluster: &Cluster, id: ExecutorId) -> Option<String> {
-    let (stored, now) = (cluster.stored_executor(id), cluster.now());
+    let (stored, now) = (cluster.fleet().stored(id), cluster.now());
     if let Some(departure) = &stored.departure {
-        let drained = if stored.draining { ", and is drained" } else { "" };
+        let drained = if stored.cordoned { ", and is drained" } else { "" };
         return Some(format!("it {}, {} ago{drained}", departure.how, brief(now - departure.at)));
     }
-    let Some(fault) = cluster.executor_fault(id) else {
+    let Some(fault) = cluster.fleet().fault(id) else {
         return cluster.executor_usage(id).avoided.then(|| "it did not accept a gang in time".into());
     };
-    let back = cluster.set_aside_until(id).map(|at| format!("; it is tried again in {}", brief(at - now)));
+    let back =
+        cluster.fleet().set_aside_until(id).map(|at| format!("; it is tried again in {}", brief(at - now)));
     Some(format!("{fault}{}", back.unwrap_or_default()))
 }
 
 pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
-    let (registration, usage) = (cluster.registration(id), cluster.executor_usage(id));
+    let (registration, usage) = (cluster.fleet().registration(id), cluster.executor_usage(id));
     let reserved_for = usage.reserved.map(|(gang, vcores)| holder(cluster, gang.job, vcores));
     v1::Executor {
         name: registration.name.clone(),
@@ -123,7 +124,7 @@ pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
         taints: registration.traits.taints.iter().map(ToString::to_string).collect(),
         resources: registration.capacity.named.clone(),
         used_resources: usage.used.named,
-        pool: cluster.pool_of(&registration.name).map(|pool| cluster.pools()[pool].settings.name.clone()),
+        pool: cluster.pool_of(&registration.name).map(|pool| cluster.pools()[pool].settings().name.clone()),
         reason: executor_reason(cluster, id),
     }
 }

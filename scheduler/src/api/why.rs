@@ -168,13 +168,13 @@ impl Words<'_> {
                 None => cause.to_string(),
             },
             count: executors.len() as u32,
-            executors: executors.iter().take(NAMED).map(|&id| self.cluster.executor_name(id)).collect(),
+            executors: executors.iter().take(NAMED).map(|&id| self.cluster.fleet().name(id)).collect(),
         };
-        if can_fall_back && self.job.plan.fallback_after.is_none() && wait != Wait::NoExecutors {
+        if can_fall_back && self.job.plan().fallback_after.is_none() && wait != Wait::NoExecutors {
             advice.push(FALL_BACK.to_owned());
         }
         let absent = |&id: &ExecutorId| self.cluster.executor_state(id) != ExecutorState::Ready;
-        let absent: Vec<_> = self.cluster.listed_executors().into_iter().filter(absent).collect();
+        let absent: Vec<_> = self.cluster.fleet().listed().into_iter().filter(absent).collect();
         if !absent.is_empty() {
             let names = list(absent.iter().map(|&id| self.absentee(id)));
             advice
@@ -261,7 +261,7 @@ impl Words<'_> {
     }
 
     fn no_executors(&self) -> String {
-        match self.cluster.executors().collect::<Vec<_>>() {
+        match self.cluster.fleet().ids().collect::<Vec<_>>() {
             all if all.is_empty() => "no executor is connected and taking work".into(),
             all => format!("no executor is taking work: {}", list(all.iter().map(|&id| self.absentee(id)))),
         }
@@ -271,7 +271,7 @@ impl Words<'_> {
     fn absentee(&self, id: ExecutorId) -> String {
         let reason =
             views::executor_reason(self.cluster, id).map(|reason| format!(": {reason}")).unwrap_or_default();
-        format!("{} ({}{reason})", self.cluster.executor_name(id), views::executor_state(self.cluster, id))
+        format!("{} ({}{reason})", self.cluster.fleet().name(id), views::executor_state(self.cluster, id))
     }
 
     fn name(&self, job: JobId) -> String {
@@ -279,11 +279,11 @@ impl Words<'_> {
     }
 
     fn names(&self, stages: &[StageId]) -> Vec<String> {
-        stages.iter().map(|&stage| self.job.plan[stage].name.clone()).collect()
+        stages.iter().map(|&stage| self.job.plan()[stage].name.clone()).collect()
     }
 
     fn executors(&self, executors: &[ExecutorId]) -> String {
-        list(executors.iter().map(|&id| self.cluster.executor_name(id)))
+        list(executors.iter().map(|&id| self.cluster.fleet().name(id)))
     }
 
     fn until(&self, time: Time) -> String {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use gangway_lifecycle::LaunchState;
+use gangway_lifecycle::{LaunchNews, LaunchState};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -84,7 +84,7 @@ async fn still_leads(handle: &Handle) -> bool {
 type Launches = BTreeMap<String, (u32, Wanted)>;
 
 fn launches(core: &Core, pool: usize) -> Launches {
-    let launches = core.cluster.pools().get(pool).into_iter().flat_map(|pool| &pool.launches);
+    let launches = core.cluster.pools().get(pool).into_iter().flat_map(|pool| pool.launches());
     let wanted = |state: &LaunchState| match state {
         LaunchState::Requested(request) if request.is_inherited => Wanted::Awaited,
         LaunchState::Requested(_) => Wanted::Started,
@@ -132,7 +132,11 @@ impl Runner<'_> {
             }
             tracing::info!(executor = name, "launching");
             if let Err(error) = provider.start(&launch).await {
-                _ = handle.tell(move |core| core.cluster.fail_launch(&name, format!("{error:#}"))).await;
+                _ = handle
+                    .tell(move |core| {
+                        core.cluster.hear_of_launch(&name, LaunchNews::Failed(format!("{error:#}")))
+                    })
+                    .await;
             }
             launch.name
         }));
@@ -160,13 +164,17 @@ impl Runner<'_> {
                 Err(error) => {
                     tracing::warn!(executor = name, "cannot stop it, and will try again: {error:#}");
                     _ = handle
-                        .tell(move |core| core.cluster.launch_will_not_stop(name, format!("{error:#}")))
+                        .tell(move |core| {
+                            core.cluster.hear_of_launch(&name, LaunchNews::WillNotStop(format!("{error:#}")))
+                        })
                         .await;
                     tokio::time::sleep(pause).await;
                 }
                 Ok(()) => {
                     tracing::info!(executor = name, "stopped");
-                    _ = handle.tell(move |core| core.cluster.launch_stopped(&name)).await;
+                    _ = handle
+                        .tell(move |core| core.cluster.hear_of_launch(&name, LaunchNews::Stopped))
+                        .await;
                 }
             }
             launch.name
@@ -191,8 +199,8 @@ impl Runner<'_> {
         let apply = |core: &mut Core| {
             for (name, progress) in news {
                 match progress {
-                    Progress::Underway(note) => core.cluster.note_launch(&name, note),
-                    Progress::Ended(cause) => core.cluster.fail_launch(&name, cause),
+                    Progress::Underway(note) => core.cluster.hear_of_launch(&name, LaunchNews::Waiting(note)),
+                    Progress::Ended(cause) => core.cluster.hear_of_launch(&name, LaunchNews::Failed(cause)),
                 }
             }
         };

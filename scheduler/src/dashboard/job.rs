@@ -37,7 +37,7 @@ pub async fn of(
     let (id, filter) = (job_id(&id)?, v1::TaskFilter { stage, task, ..v1::TaskFilter::default() });
     let look = move |core: &mut Core| {
         let job = find(core, id)?;
-        Ok((describe(core, job), job.plan.clone(), log_tail(core, id, job, &Filter::new(job, &filter)?)))
+        Ok((describe(core, job), job.plan().clone(), log_tail(core, id, job, &Filter::new(job, &filter)?)))
     };
     let (mut page, plan, parts) = handle.ask(look).await?;
     // The rest of the page is still worth showing.
@@ -61,9 +61,9 @@ fn describe(core: &Core, job: &Job) -> Value {
     let mut explanation = why::explain(&core.cluster, job);
     explanation.job.iter_mut().for_each(|job| job.stages.truncate(STAGES));
     let mut edges = Vec::new();
-    for (index, stage) in job.plan.stages.iter().enumerate().take(STAGES) {
+    for (index, stage) in job.plan().stages.iter().enumerate().take(STAGES) {
         let kind = |writer, materialize: bool| {
-            let streams = job.plan.mode == Mode::Pipelined && !materialize && !job[writer].fell_back;
+            let streams = job.plan().mode == Mode::Pipelined && !materialize && !job.has_fallen_back(writer);
             if streams { "stream" } else { "file" }
         };
         let data = stage.from.iter().map(|edge| (edge.writer, kind(edge.writer, edge.materialize)));
@@ -75,11 +75,11 @@ fn describe(core: &Core, job: &Job) -> Value {
         );
     }
     let failed = job
-        .plan
+        .plan()
         .stage_ids()
-        .flat_map(|stage| job[stage].notes.keys().map(move |&index| TaskId { stage, index }));
+        .flat_map(|stage| job[stage].notes().keys().map(move |&index| TaskId { stage, index }));
     let failures: Vec<_> = failed.take(FAILURES).map(|task| tasks::view(&core.cluster, job, task)).collect();
-    json!({ "job": explanation.job, "waits": explanation.waits, "stage_count": job.plan.stages.len(), "edges": edges, "failures": failures })
+    json!({ "job": explanation.job, "waits": explanation.waits, "stage_count": job.plan().stages.len(), "edges": edges, "failures": failures })
 }
 
 fn log_tail(core: &Core, id: JobId, job: &Job, filter: &Filter) -> Vec<Part> {

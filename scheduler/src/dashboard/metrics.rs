@@ -44,7 +44,7 @@ fn gauges(cluster: &Cluster, waiting: &Depth) -> [(&'static str, &'static str, F
     ["ready", "set_aside", "unhealthy", "down"]
         .into_iter()
         .for_each(|state| add(&executors, &[("state", state)], 0));
-    for id in cluster.listed_executors() {
+    for id in cluster.fleet().listed() {
         add(&executors, &[("state", &views::executor_state(cluster, id).to_string())], 1);
     }
     for pool in cluster.pools().iter().map(|pool| pools::view(pool, "")) {

@@ -34,15 +34,15 @@ pub struct Overview {
 pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
     let (admission, now) = (cluster.admission(), cluster.now());
     let executor = |id| {
-        let vcores = if cluster.has_executor(id) { Vcores::of(cluster, id) } else { Vcores::default() };
+        let vcores = if cluster.fleet().has(id) { Vcores::of(cluster, id) } else { Vcores::default() };
         let state = views::executor_state(cluster, id).to_string();
-        (cluster.executor_name(id), state, vcores, views::executor_reason(cluster, id))
+        (cluster.fleet().name(id), state, vcores, views::executor_reason(cluster, id))
     };
     let gang = |(place, WaitingGang { work, vcores, queued_at })| {
         queued(cluster, work, place, vcores, (now - queued_at).as_secs_f64())
     };
     let blocking = |(place, (work, tasks))| queued(cluster, work, place, tasks, 0.0);
-    let executors: Vec<_> = cluster.listed_executors().into_iter().map(executor).collect();
+    let executors: Vec<_> = cluster.fleet().listed().into_iter().map(executor).collect();
     let depth = admission.depth();
     let first_recent = JobId(cluster.last_job().0.saturating_sub(ROWS as u64));
     Overview {
@@ -63,21 +63,21 @@ pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
 /// `size` is a gang's vcores, or a count of tasks.
 fn queued(cluster: &Cluster, work: WorkId, place: usize, size: u32, waited: f64) -> Option<Value> {
     let (job, stage) = (cluster.job(work.job)?, StageId(work.part));
-    let name = (job.plan.stages.len() > 1).then_some(&job.plan[stage].name);
+    let name = (job.plan().stages.len() > 1).then_some(&job.plan()[stage].name);
     let why = (place < EXPLAINED).then(|| why::summary(cluster, job, stage)).flatten();
     Some(
-        json!({ "id": job.id, "name": job.plan.name, "stage": name, "size": size, "waited": waited, "why": why }),
+        json!({ "id": job.id(), "name": job.plan().name, "stage": name, "size": size, "waited": waited, "why": why }),
     )
 }
 
 fn recent(job: &Job) -> Value {
-    let sum = |count: &dyn Fn(StageId) -> u32| job.plan.stage_ids().map(count).map(u64::from).sum::<u64>();
+    let sum = |count: &dyn Fn(StageId) -> u32| job.plan().stage_ids().map(count).map(u64::from).sum::<u64>();
     json!({
-        "id": job.id,
-        "name": job.plan.name,
+        "id": job.id(),
+        "name": job.plan().name,
         "state": views::job_state(job).to_string(),
-        "tasks": sum(&|stage| job.plan[stage].tasks),
-        "succeeded": sum(&|stage| job[stage].succeeded),
-        "failed": sum(&|stage| job[stage].failed),
+        "tasks": sum(&|stage| job.plan()[stage].tasks),
+        "succeeded": sum(&|stage| job[stage].succeeded()),
+        "failed": sum(&|stage| job[stage].failed()),
     })
 }

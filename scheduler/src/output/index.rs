@@ -107,13 +107,13 @@ impl Index {
     /// Keeps up with a change of the cluster.
     pub fn follow(&mut self, cluster: &Cluster, change: &Change) {
         match *change {
-            Change::Job(job, Record::TaskEnded { task, launch, ref verdict, .. }) => {
-                let writer = Writer { task, attempt: launch.attempt, number: launch.number };
+            Change::Job(job, Record::TaskEnded { task, dispatched, ref verdict, .. }) => {
+                let writer = Writer { task, attempt: dispatched.attempt, number: dispatched.number };
                 let was_reported = match verdict {
                     Verdict::Failed { failure, .. } => !matches!(failure, Failure::Lost(_)),
                     verdict => matches!(verdict, Verdict::Succeeded { .. }),
                 };
-                if !was_reported && !cluster.has_executor(launch.executor) {
+                if !was_reported && !cluster.fleet().has(dispatched.executor) {
                     self.mark_log(job, writer, LOST);
                 }
                 self.change_both(job, |tape, space| tape.end_writer(writer, space));
@@ -124,7 +124,7 @@ impl Index {
                     .overflowed
                     .take(&job)
                     .and_then(|job| cluster.job(job).zip(self.tape(job, Stream::Stdout)));
-                if output.is_some_and(|(job, tape)| job.finished_at.is_some() && tape.is_worthless(job)) {
+                if output.is_some_and(|(job, tape)| job.is_finished() && tape.is_worthless(job)) {
                     self.discard_output(job, false);
                 }
             }

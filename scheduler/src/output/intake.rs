@@ -36,9 +36,9 @@ impl Intake {
     }
 
     pub fn keep(&mut self, cluster: &mut Cluster, index: &mut Index, Output { id, stream, bytes }: Output) {
-        let running = cluster.job(id.job).and_then(|job| cluster.running_task(job, id.task));
+        let running = cluster.job(id.job).and_then(|job| cluster.attempts().running_task(job, id.task));
         let (Some(running), len @ 1..) = (running, bytes.len() as u64) else { return };
-        let writer = Writer { task: id.task, attempt: id.attempt, number: running.launch.number };
+        let writer = Writer { task: id.task, attempt: id.attempt, number: running.dispatched.number };
         let total = index.tape(id.job, stream).map_or(0, Tape::bytes) + len;
         let room = match stream {
             Stream::Stdout if index.is_spoiled(id.job) => return,
@@ -99,14 +99,14 @@ impl Intake {
     /// Results of a finished job are never given up, and neither are its logs.
     fn loss(&self, job: &Job, stream: Stream, tape: &Tape, is_largest: bool) -> Option<Loss> {
         let is_to_blame = match stream {
-            Stream::Stdout if job.finished_at.is_some() => {
+            Stream::Stdout if job.is_finished() => {
                 return tape.is_worthless(job).then_some(Loss::Worthless);
             }
             // Where something else has filled the disk, no job should lose its work for a little room.
             Stream::Stdout => {
                 tape.bytes() > self.disk.reserve().max(SMALL_BYTES) && (is_largest || tape.is_worthless(job))
             }
-            Stream::Stderr => job.finished_at.is_none() && tape.cuttable_bytes() > MODEST_LOG_BYTES,
+            Stream::Stderr => !job.is_finished() && tape.cuttable_bytes() > MODEST_LOG_BYTES,
         };
         is_to_blame.then_some(Loss::Unfinished)
     }

@@ -6,7 +6,7 @@ mod spark;
 use std::time::Duration;
 
 use gangway_common::{Amounts, Time};
-use gangway_lifecycle::{LaunchState, PoolSettings};
+use gangway_lifecycle::{LaunchNews, LaunchState, PoolSettings};
 
 use self::machines::{Machines, Totals};
 use self::spark::Spark;
@@ -85,14 +85,14 @@ impl Rule {
 
 /// Plays the pool's provider.
 fn provide(machines: &mut Machines, engine: &mut Engine) {
-    let launches = engine.cluster.pools()[0].launches.iter();
+    let launches = engine.cluster.pools()[0].launches().iter();
     let stopping = |launch: &LaunchState| matches!(launch, LaunchState::Stopping);
     for (name, stop) in
         launches.map(|(name, launch)| (name.clone(), stopping(&launch.state))).collect::<Vec<_>>()
     {
         if stop {
             machines.remove(&name, engine);
-            engine.cluster.launch_stopped(&name);
+            engine.cluster.hear_of_launch(&name, LaunchNews::Stopped);
         } else if !machines.has(&name) {
             machines.request(name, engine.cluster.now());
         }

@@ -59,10 +59,10 @@ impl Spark {
     fn aim(&mut self, engine: &Engine) {
         let (now, mut vcores, mut has_backlog) = (engine.cluster.now(), 0, false);
         for job in engine.cluster.jobs(JobId(0)) {
-            for stage in job.plan.stage_ids() {
-                let left = job.plan[stage].tasks - job[stage].succeeded;
-                vcores += u64::from(left) * u64::from(job.plan[stage].resources.vcores);
-                has_backlog |= left > engine.cluster.live_tasks(job, stage);
+            for stage in job.plan().stage_ids() {
+                let left = job.plan()[stage].tasks - job[stage].succeeded();
+                vcores += u64::from(left) * u64::from(job.plan()[stage].resources.vcores);
+                has_backlog |= left > engine.cluster.attempts().live_tasks(job, stage);
             }
         }
         let need = vcores.div_ceil(self.vcores.into()).min(self.most.into()) as u32;

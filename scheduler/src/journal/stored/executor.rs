@@ -22,7 +22,7 @@ pub struct Executor {
     pub departure: Option<Departure>,
 }
 stores_struct! {
-    Executor, lifecycle::StoredExecutor { registration, cordoned = draining, added_taints, timeout, departure }
+    Executor, lifecycle::StoredExecutor { registration, cordoned, added_taints, timeout, departure }
 }
 
 #[derive(Default, Serialize, Deserialize)]

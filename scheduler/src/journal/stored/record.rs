@@ -102,8 +102,8 @@ impl Stores<lifecycle::Record> for Record {
                 Self::Submitted { plan: store(plan), key: store(key), at: store(at) }
             }
             Core::Started(at) => Self::Started(store(at)),
-            Core::Launched { task, launch } => {
-                Self::Dispatched { task: store(task), dispatch: store(launch) }
+            Core::Dispatched { task, dispatched } => {
+                Self::Dispatched { task: store(task), dispatch: store(dispatched) }
             }
             Core::GangStarted { layout, ports, at } => {
                 Self::GangStarted { layout: store(layout), ports: store(ports), at: store(at) }
@@ -112,9 +112,9 @@ impl Stores<lifecycle::Record> for Record {
                 Self::MemberEnded { attempt: store(attempt), task: store(task), end: store(end) }
             }
             Core::GangEnded(attempt) => Self::GangEnded(store(attempt)),
-            Core::TaskEnded { task, launch, verdict, ran, at } => Self::TaskEnded {
+            Core::TaskEnded { task, dispatched, verdict, ran, at } => Self::TaskEnded {
                 task: store(task),
-                dispatch: store(launch),
+                dispatch: store(dispatched),
                 verdict: store(verdict),
                 ran: store(ran),
                 at: store(at),
@@ -153,7 +153,7 @@ impl Stores<lifecycle::Record> for Record {
                 Core::Answered { stage: stage.load(), answer: format_1::answer(files).load() }
             }
             Self::Dispatched { task, dispatch } => {
-                Core::Launched { task: task.load(), launch: dispatch.load() }
+                Core::Dispatched { task: task.load(), dispatched: dispatch.load() }
             }
             Self::GangStarted { layout, ports, at } => {
                 Core::GangStarted { layout: layout.load(), ports: ports.load(), at: at.load() }
@@ -164,7 +164,7 @@ impl Stores<lifecycle::Record> for Record {
             Self::GangEnded(attempt) => Core::GangEnded(attempt.load()),
             Self::TaskEnded { task, dispatch, verdict, ran, at } => Core::TaskEnded {
                 task: task.load(),
-                launch: dispatch.load(),
+                dispatched: dispatch.load(),
                 verdict: verdict.load(),
                 ran: ran.load(),
                 at: at.load(),
@@ -200,7 +200,7 @@ pub struct Dispatched {
     executor: ExecutorId,
     started: Time,
 }
-stores_struct!(Dispatched, lifecycle::Launched { attempt, number, executor, started });
+stores_struct!(Dispatched, lifecycle::Dispatched { attempt, number, executor, started });
 
 #[derive(Serialize, Deserialize)]
 pub struct GangLayout {

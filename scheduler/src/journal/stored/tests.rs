@@ -17,7 +17,7 @@ use gangway_common::plan::{
 use gangway_common::protocol::{Failure, GangLayout, Outcome, Registration, Stream, Usage};
 use gangway_common::questions::{Answer, Compression, Input, InputFile, ObjectVersion, Origin};
 use gangway_common::{Amounts, AttemptId, Digest, ExecutorId, JobId, StageId, TaskId, Time};
-use gangway_lifecycle::{Cause, Departure, End, Ending, Launched, Raise, Verdict};
+use gangway_lifecycle::{Cause, Departure, Dispatched, End, Ending, Raise, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -207,7 +207,7 @@ fn plans_keep_their_bytes() {
 
 #[test]
 fn records_keep_their_bytes() {
-    let launch = Launched { attempt: ATTEMPT, number: 9, executor: EXECUTOR, started: AT };
+    let dispatched = Dispatched { attempt: ATTEMPT, number: 9, executor: EXECUTOR, started: AT };
     let layout =
         GangLayout { job: JobId(1), attempt: ATTEMPT, number: 9, stages: vec![(STAGE, vec![EXECUTOR])] };
     let end = End { cause: Cause::NeverStarted, ran: RAN, at: AT };
@@ -215,11 +215,11 @@ fn records_keep_their_bytes() {
     let records = [
         Record::Submitted { plan: plan().into(), key: "key".into(), at: AT },
         Record::Started(AT),
-        Record::Launched { task: TASK, launch },
+        Record::Dispatched { task: TASK, dispatched },
         Record::GangStarted { layout: layout.into(), ports: vec![(STAGE, 29500)], at: AT },
         Record::MemberEnded { attempt: ATTEMPT, task: TASK, end },
         Record::GangEnded(ATTEMPT),
-        Record::TaskEnded { task: TASK, launch, verdict: Verdict::Stopped, ran: RAN, at: AT },
+        Record::TaskEnded { task: TASK, dispatched, verdict: Verdict::Stopped, ran: RAN, at: AT },
         Record::Paused { task: TASK, span: AT..AT + RAN },
         Record::FellBack(STAGE),
         Record::OutputGone { stage: STAGE, tasks: vec![3..4, 6..8] },
@@ -312,7 +312,7 @@ fn executors_and_launches_keep_their_bytes() {
     };
     let executor = StoredExecutor {
         registration,
-        draining: true,
+        cordoned: true,
         added_taints: vec![(taint(), AT)],
         timeout: Some(RAN),
         departure: Some(Departure { at: AT, how: "restarted".into() }),
@@ -347,7 +347,7 @@ fn what_only_earlier_formats_wrote_is_still_read() {
     let (name, home, address) = ("e1".into(), "h".into(), "a:1".into());
     let capacity = Amounts { memory: 300, ..Amounts::vcores(3) };
     let registration = Registration { name, home, address, capacity, ..Registration::default() };
-    let executor = StoredExecutor { registration, draining: true, ..StoredExecutor::default() };
+    let executor = StoredExecutor { registration, cordoned: true, ..StoredExecutor::default() };
     assert_same(&decode_executor(&golden_bytes("ExecutorOfFormat1"), 1).unwrap(), &executor);
 }
 
