@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use prost::Message;
 
 const PUBLIC: &str = "gangway/v1/scheduler.proto";
-const INTERNAL: &str = "gangway/executor/v1/executor.proto";
+const CONTROL: &str = "gangway/executor/v1/control.proto";
+const EXCHANGE: &str = "gangway/executor/v1/exchange.proto";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=gangway");
@@ -11,6 +12,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("v1.descriptors"), public.encode_to_vec())?;
 
     let mut builder = tonic_prost_build::configure().bytes(".").btree_map(".gangway.v1");
+    for message in ["Amounts", "Input", "Registration", "Stage"] {
+        builder = builder.btree_map(format!(".gangway.executor.v1.{message}"));
+    }
+    // Or it would make every message as large as it is.
+    builder = builder.boxed(".gangway.executor.v1.Up.kind.hello");
     for message in [
         "Job",
         "FailedTask",
@@ -39,6 +45,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         builder =
             builder.field_attribute(field, format!("#[serde(serialize_with = \"crate::json::{function}\")]"));
     }
-    builder.compile_fds(protox::compile([PUBLIC, INTERNAL], ["."])?)?;
+    builder.compile_fds(protox::compile([PUBLIC, CONTROL, EXCHANGE], ["."])?)?;
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! What the scheduler and an executor say to each other. Both run the same version of Gangway.
+//! What the scheduler and an executor say to each other, as the core holds it. `gangway-proto` converts
+//! these types to the wire's own, so they can be renamed and rearranged freely.
 //!
 //! Reports are numbered, and the executor keeps each until the scheduler has committed it, so each is
 //! applied once and in order. Orders are not kept: after a reconnection the scheduler compares the
@@ -30,6 +31,10 @@ pub struct Registration {
     pub traits: Traits,
     /// Whether a pool has launched it, under this name.
     pub pooled: bool,
+    /// Of Gangway, such as `0.2.0`.
+    pub version: String,
+    /// The number of the newest protocol that it speaks.
+    pub protocol: u32,
 }
 
 /// The first message of a connection.
@@ -105,8 +110,8 @@ pub enum Order {
         locations: Arc<[Location]>,
     },
     Dispatch(Dispatch),
-    /// Runs the tasks one after another. Any that has not started `within` this time, or that comes after a
-    /// failure, is returned.
+    /// Runs tasks of one job, one after another. Any that has not started `within` this time, or that comes after
+    /// a failure, is returned.
     Prefetch {
         dispatches: Vec<Dispatch>,
         within: Duration,
@@ -152,6 +157,59 @@ pub enum Order {
     Shelve {
         job: JobId,
     },
+}
+
+impl Order {
+    /// The job that it names, if any.
+    pub fn job(&self) -> Option<JobId> {
+        match self {
+            Order::Job { job, .. }
+            | Order::Counts { job, .. }
+            | Order::Ask { job, .. }
+            | Order::Tell { job, .. }
+            | Order::Outputs { job, .. }
+            | Order::Start { job, .. }
+            | Order::Release { job, .. }
+            | Order::Forget { job }
+            | Order::Shelve { job } => Some(*job),
+            Order::Dispatch(dispatch) => Some(dispatch.id.job),
+            Order::Prefetch { dispatches, .. } => dispatches.first().map(|first| first.id.job),
+            Order::Prepare { layout, .. } => Some(layout.job),
+            Order::Copy(handover) | Order::Park(handover) | Order::Moved(handover, _) => Some(handover.job),
+            Order::Peer { .. }
+            | Order::PeerGone(_)
+            | Order::Stop { .. }
+            | Order::Pause { .. }
+            | Order::Resume { .. } => None,
+        }
+    }
+
+    /// The capability that an executor must have to be sent this. Every kind that is added needs one, since older
+    /// executors do not know it.
+    pub fn needs(&self) -> Option<&'static str> {
+        match self {
+            Order::Job { .. }
+            | Order::Counts { .. }
+            | Order::Peer { .. }
+            | Order::PeerGone(_)
+            | Order::Ask { .. }
+            | Order::Tell { .. }
+            | Order::Outputs { .. }
+            | Order::Dispatch(_)
+            | Order::Prefetch { .. }
+            | Order::Prepare { .. }
+            | Order::Start { .. }
+            | Order::Stop { .. }
+            | Order::Pause { .. }
+            | Order::Resume { .. }
+            | Order::Copy(_)
+            | Order::Park(_)
+            | Order::Moved(..)
+            | Order::Release { .. }
+            | Order::Forget { .. }
+            | Order::Shelve { .. } => None,
+        }
+    }
 }
 
 /// Some of a stage's materialized output, on its way from an executor that is to go.
@@ -248,6 +306,8 @@ pub enum Report {
     Leaving,
     /// The executor's last report. None of its tasks is left.
     Left,
+    /// Stands for a report that could not be read, for the reason given. It only takes up its number.
+    Unreadable(String),
 }
 
 /// What an attempt's processes used. A stored format.

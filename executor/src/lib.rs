@@ -17,6 +17,7 @@ mod outbox;
 mod output;
 mod program;
 mod records;
+mod refusals;
 mod sandbox;
 mod secrets;
 mod services;

@@ -8,25 +8,26 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use gangway_common::ExecutorId;
 use gangway_common::protocol::{Hello, Registration};
 use gangway_proto::access::Access;
 use gangway_proto::executor::Frame;
 use gangway_proto::executor::control_client::ControlClient;
-use gangway_proto::frames::{self, Joiner};
-use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
+use gangway_proto::frames::Joiner;
+use gangway_proto::session::{Down, EXECUTOR_KEY, Up};
 use gangway_proto::time::uptime;
 use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
+use gangway_proto::version::{self, PROTOCOL, Version};
 use parking_lot::Mutex;
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::metadata::MetadataValue;
-use tonic::{Code, Request, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::exchange::Identity;
+use crate::refusals::Refusals;
 use crate::sandbox::Sandbox;
 use crate::services::Services;
 use crate::work_dir::WorkDir;
@@ -74,6 +75,7 @@ struct Connection {
     up: mpsc::Sender<Frame>,
     down: Streaming<Frame>,
     timeout: Duration,
+    refusals: Refusals,
 }
 
 impl Life {
@@ -160,14 +162,16 @@ impl Life {
             .map_err(|cause| Break::Fatal(anyhow!(cause)))?;
         self.worker.services.cache.downloader.use_scheduler(channel.clone());
         let (hello, said_at) = (self.hello(&access).await?, uptime());
-        let hello =
-            frames::split(Up::Hello { hello: Box::new(hello), public_key: self.key.der_bytes().to_vec() });
+        let hello = Up::Hello { hello: Box::new(hello), public_key: self.key.der_bytes().to_vec() };
         let (up, frames) = mpsc::channel(2);
-        let mut request = Request::new(hello.chain(ReceiverStream::new(frames)));
-        request.metadata_mut().insert(VERSION_KEY, MetadataValue::from_static(VERSION));
+        let mut request =
+            Request::new(stream::iter(hello.into_frames().await).chain(ReceiverStream::new(frames)));
+        if let Some((id, ..)) = &self.registered {
+            request.metadata_mut().insert(EXECUTOR_KEY, id.0.into());
+        }
         let response =
             ControlClient::new(channel).max_decoding_message_size(MESSAGE_BYTES).session(request).await;
-        let mut down = response.map_err(|status| self.refusal(&access, &status))?.into_inner();
+        let mut down = response.and_then(check_version).map_err(|status| self.refusal(&access, &status))?;
         let mut messages =
             next_messages(&mut down, &mut Joiner::default(), WELCOME_TIMEOUT).await?.into_iter();
         let Some(Down::Welcome { id, reports, certificate, timeout }) = messages.next() else {
@@ -176,8 +180,10 @@ impl Life {
         self.serve_peers(id, &access, certificate).map_err(Break::Fatal)?;
         self.worker.services.outbox.resend_after(reports);
         // Stopped tasks continue only after the orders that say which of them must not.
-        messages.try_for_each(|message| self.obey(message, timeout))?;
-        self.obey(Down::Heard(said_at), timeout)?;
+        let mut refusals = Refusals::new(id, &self.config.traits);
+        for message in messages.chain([Down::Heard(said_at)]) {
+            self.obey(message, timeout, &mut refusals)?;
+        }
         self.controls.registered.send_replace(true);
         tracing::info!(
             name = self.config.name,
@@ -185,7 +191,7 @@ impl Life {
             "connected to {}",
             access.address
         );
-        Ok(Connection { up, down, timeout })
+        Ok(Connection { up, down, timeout, refusals })
     }
 
     /// Starts serving, and starts again when the token or the CA has been rotated.
@@ -213,6 +219,10 @@ impl Life {
             Code::NotFound => Break::GivenUp,
             // Once it has worked, a wrong token means a rotation, and the new file may be on its way.
             Code::Unauthenticated if *self.controls.registered.borrow() => Break::Passing(cause),
+            // The versions are too far apart. A rollback can mend that, and the tasks that are here wait for it.
+            Code::FailedPrecondition if self.registered.is_some() || self.worker.is_needed() => {
+                Break::Passing(cause)
+            }
             Code::Unauthenticated
             | Code::AlreadyExists
             | Code::FailedPrecondition
@@ -239,26 +249,28 @@ impl Life {
             capacity,
             traits,
             pooled,
+            version: Version::own().release,
+            protocol: PROTOCOL,
         };
         Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, ..)| id)))
     }
 
-    async fn converse(&self, Connection { up, mut down, timeout }: Connection) -> Break {
+    async fn converse(&self, connection: Connection) -> Break {
+        let Connection { up, mut down, timeout, mut refusals } = connection;
         let heartbeat = (timeout / 6).clamp(Duration::from_millis(10), LONGEST_HEARTBEAT);
         let mut heartbeats = tokio::time::interval(heartbeat);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let beat = async {
             loop {
                 heartbeats.tick().await;
-                _ = up.send(Frame::of(&Up::Heartbeat(uptime()))).await;
+                _ = up.send(Frame::whole(Up::Heartbeat(uptime()).encode())).await;
             }
         };
         let speak = async {
             // Reports gather for as long as there is no room.
             while up.reserve().await.is_ok() {
                 let (first, reports) = self.worker.services.outbox.unsent().await;
-                let mut frames = frames::split(Up::Reports { first, reports });
-                while let Some(frame) = frames.next().await {
+                for frame in (Up::Reports { first, reports }).into_frames().await {
                     _ = up.send(frame).await;
                 }
             }
@@ -267,8 +279,12 @@ impl Life {
         let listen = async {
             let mut joiner = Joiner::default();
             loop {
+                for complaint in refusals.take_complaints() {
+                    tracing::warn!("refused {complaint}");
+                    _ = up.send(Frame::whole(Up::Refused(complaint).encode())).await;
+                }
                 let messages = next_messages(&mut down, &mut joiner, heartbeat * 5).await?;
-                messages.into_iter().try_for_each(|message| self.obey(message, timeout))?;
+                messages.into_iter().try_for_each(|message| self.obey(message, timeout, &mut refusals))?;
             }
         };
         tokio::select! {
@@ -278,10 +294,16 @@ impl Life {
         }
     }
 
-    fn obey(&self, message: Down, timeout: Duration) -> Result<(), Break> {
+    fn obey(&self, message: Down, timeout: Duration, refusals: &mut Refusals) -> Result<(), Break> {
+        let outbox = &self.worker.services.outbox;
         match message {
-            Down::Order(order) => self.worker.obey(order),
-            Down::Committed(number) => self.worker.services.outbox.commit(number),
+            Down::Order(order) => {
+                if let Some(order) = refusals.screen(order, outbox) {
+                    self.worker.obey(order);
+                }
+            }
+            Down::Unreadable(order) => refusals.refuse_unreadable(order, outbox),
+            Down::Committed(number) => outbox.commit(number),
             Down::Heard(sent) => self
                 .worker
                 .services
@@ -303,6 +325,14 @@ impl Life {
         }
         Ok(())
     }
+}
+
+/// The scheduler has checked too, by what it takes this build to be.
+fn check_version(response: Response<Streaming<Frame>>) -> Result<Streaming<Frame>, Status> {
+    let theirs = Version::of_peer(response.metadata());
+    version::check(("the scheduler", &theirs), ("the executor", &Version::own()))
+        .map_err(Status::failed_precondition)?;
+    Ok(response.into_inner())
 }
 
 /// `patience` is for each frame.

@@ -357,7 +357,7 @@ impl Cluster {
                 self.task_ended(executor, id, outcome, ran);
             }
             Report::Dropped(job) if jobs.get(job).is_some() => jobs.lose_outputs(job, executor, agenda),
-            Report::Ended { .. } | Report::Dropped(_) => {}
+            Report::Ended { .. } | Report::Dropped(_) | Report::Unreadable(_) => {}
             Report::Copied(handover, result) => self.copied(executor, handover, result),
             Report::Health(result) => fleet.set_unhealthy(executor, result.err(), agenda),
             Report::Unreachable { peer, cause } => self.unreachable(peer, executor, cause),

@@ -1,13 +1,18 @@
 //! Gangway's gRPC services, and the access files and TLS set-up that reach them.
 
 pub mod access;
+mod convert;
 pub mod dial;
+pub mod encoder;
 pub mod frames;
 mod json;
 pub mod session;
 pub mod time;
 mod tls;
 pub mod transport;
+pub mod version;
+
+pub use convert::Unreadable;
 
 /// The public API.
 pub mod v1 {
@@ -23,7 +28,7 @@ pub mod v1 {
     }
 }
 
-/// What executors speak.
+/// What executors speak. These are the wire's own types, and `From` and `TryFrom` lead to and from the core's.
 pub mod executor {
     tonic::include_proto!("gangway.executor.v1");
 }

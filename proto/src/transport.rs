@@ -27,6 +27,7 @@ use crate::access::Access;
 use crate::dial::Dialler;
 use crate::tls::CONNECT_TIMEOUT;
 pub use crate::tls::{SCHEDULER_NAME, ciphers, install_ciphers};
+use crate::version::Version;
 
 /// The largest message that either end accepts from a peer that has shown its token.
 pub const MESSAGE_BYTES: usize = 256 << 20;
@@ -152,13 +153,14 @@ pub fn describe(status: &Status) -> String {
     status.source().map_or_else(|| status.message().to_owned(), root_cause)
 }
 
-/// Adds a token to each request.
+/// Adds a token to each request, and this build's version.
 #[derive(Clone)]
 pub struct Bearer(AsciiMetadataValue);
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         request.metadata_mut().insert("authorization", self.0.clone());
+        Version::own().announce(request.metadata_mut());
         Ok(request)
     }
 }

@@ -1,9 +1,11 @@
 //! The live connection of each executor, and the messages that wait to go out on it.
 
-use futures::{Stream, StreamExt};
+use std::sync::Arc;
+
+use futures::Stream;
 use gangway_common::ExecutorId;
+use gangway_proto::encoder::Encoder;
 use gangway_proto::executor::Frame;
-use gangway_proto::frames;
 use gangway_proto::session::Down;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -15,13 +17,16 @@ pub struct Outlet {
     in_order: UnboundedSender<Vec<Down>>,
     /// Passes a long message that is on its way.
     urgent: UnboundedSender<Frame>,
+    /// As the executor named them when this session began.
+    capabilities: Arc<[String]>,
 }
 
 impl Outlet {
-    pub fn new() -> (Outlet, impl Stream<Item = Frame>) {
-        let ((in_order, messages), (urgent, short)) = (unbounded_channel(), unbounded_channel());
-        let messages = UnboundedReceiverStream::new(messages).flat_map(frames::split);
-        (Outlet { in_order, urgent }, futures::stream::select(UnboundedReceiverStream::new(short), messages))
+    pub fn new(encoder: Encoder, capabilities: Arc<[String]>) -> (Outlet, impl Stream<Item = Frame>) {
+        let ((in_order, lists), (urgent, short)) = (unbounded_channel(), unbounded_channel());
+        let frames = encoder.frames(UnboundedReceiverStream::new(lists));
+        let outlet = Outlet { in_order, urgent, capabilities };
+        (outlet, futures::stream::select(UnboundedReceiverStream::new(short), frames))
     }
 
     pub fn send(&self, messages: Vec<Down>) {
@@ -73,13 +78,23 @@ impl Sessions {
     /// For short messages that need not keep their order with the others.
     pub fn send_now(&self, id: ExecutorId, message: Down) {
         if let Some((_, outlet)) = self.live.get(&id) {
-            _ = outlet.urgent.send(Frame::of(&vec![message]));
+            _ = outlet.urgent.send(message.to_frame());
         }
     }
 
     pub fn queue(&mut self, id: ExecutorId, message: Down) {
-        if let Some((_, outlet)) = self.live.get(&id) {
-            self.queued.entry(id).or_insert_with(|| (outlet.clone(), Vec::new())).1.push(message);
+        let need = if let Down::Order(order) = &message { order.needs() } else { None };
+        self.queue_if_capable(id, need, message);
+    }
+
+    /// Whoever makes an order asks first whether the executor can carry it out. This is the guard behind that.
+    fn queue_if_capable(&mut self, id: ExecutorId, need: Option<&str>, message: Down) {
+        let Some((_, outlet)) = self.live.get(&id) else { return };
+        match need.filter(|need| !outlet.capabilities.iter().any(|own| own == need)) {
+            Some(capability) => {
+                tracing::error!("executor {id} lacks `{capability}`, so an order is withheld")
+            }
+            None => self.queued.entry(id).or_insert_with(|| (outlet.clone(), Vec::new())).1.push(message),
         }
     }
 
@@ -90,5 +105,22 @@ impl Sessions {
 
     pub fn take_queued(&mut self) -> Vec<(Outlet, Vec<Down>)> {
         self.sealed.drain(..).chain(std::mem::take(&mut self.queued).into_values()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_order_goes_only_to_a_session_that_has_what_it_needs() {
+        let (mut sessions, id) = (Sessions::default(), ExecutorId(1));
+        for (session, capabilities, sent) in [(1, vec![], 1), (2, vec!["exec".to_owned()], 2), (3, vec![], 1)]
+        {
+            sessions.open(id, SessionId(session), Outlet::new(Encoder::default(), capabilities.into()).0);
+            sessions.queue_if_capable(id, Some("exec"), Down::Committed(1));
+            sessions.queue_if_capable(id, None, Down::Committed(2));
+            assert_eq!(sessions.take_queued()[0].1.len(), sent);
+        }
     }
 }

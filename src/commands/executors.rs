@@ -44,6 +44,8 @@ impl Args {
                 executor.reserved_for.as_ref().map_or("-".into(), reserved),
                 labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
                 executor.taints.join(","),
+                executor.version.clone(),
+                executor.capabilities.join(","),
                 executor.reason.clone().unwrap_or_default(),
             ]
         };
@@ -59,6 +61,8 @@ impl Args {
                 "RESERVED",
                 "LABELS",
                 "TAINTS",
+                "VERSION",
+                "CAPABILITIES",
                 "REASON",
             ],
             executors.iter().map(row),

@@ -1,7 +1,7 @@
 //! What an executor offers, and to whom.
 
 use anyhow::ensure;
-use gangway_common::placement::{Taint, Traits, parse_label};
+use gangway_common::placement::{Taint, Traits, parse_own_label};
 use gangway_common::units::parse_size;
 use gangway_common::{Amounts, GPU, limits, resource_name};
 use gangway_executor::{machine_gpus, machine_memory, machine_vcores};
@@ -21,7 +21,7 @@ pub struct OfferArgs {
     #[arg(long, value_name = "N", default_value_t = 0, hide = true)]
     skip_gpus: u32,
     /// A label for `node_selector` and `affinity`; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_own_label)]
     label: Vec<(String, String)>,
     /// Keeps off the work that does not tolerate it; may be repeated
     #[arg(long, value_name = "KEY[=VALUE]:EFFECT")]

@@ -9,10 +9,9 @@ use gangway_common::ExecutorId;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::executor::exchange_client::ExchangeClient;
 use gangway_proto::executor::{FetchRequest, Frame};
-use gangway_proto::session::{VERSION, VERSION_KEY};
 use gangway_proto::transport::{Connection, SCHEDULER_NAME, connect, executor_name};
 use gangway_proto::v1::scheduler_client::SchedulerClient;
-use tonic::{Code, Request};
+use tonic::Code;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
@@ -27,11 +26,9 @@ fn to_scheduler(access: &Access) -> Connection {
     connect(access, &access.address, SCHEDULER_NAME).unwrap()
 }
 
-async fn session(access: &Access, version: &'static str, payload: &'static [u8]) -> Code {
-    let mut request =
-        Request::new(futures::stream::iter([Frame { payload: payload.into(), ..Frame::default() }]));
-    request.metadata_mut().insert(VERSION_KEY, version.parse().unwrap());
-    ControlClient::new(to_scheduler(access)).session(request).await.unwrap_err().code()
+async fn session(access: &Access, payload: &'static [u8]) -> Code {
+    let frames = futures::stream::iter([Frame::whole(payload)]);
+    ControlClient::new(to_scheduler(access)).session(frames).await.unwrap_err().code()
 }
 
 #[tokio::test]
@@ -51,7 +48,7 @@ async fn each_token_opens_only_its_own_doors() {
         assert_eq!(listed.unwrap_err().code(), Code::Unauthenticated);
     }
     for wrong in [&client, &nobody] {
-        assert_eq!(session(wrong, VERSION, b"").await, Code::Unauthenticated);
+        assert_eq!(session(wrong, b"").await, Code::Unauthenticated);
         assert_eq!(fetch(wrong).await, Err(Code::Unauthenticated));
     }
     assert_eq!(fetch(&executor).await, Ok(()));
@@ -97,8 +94,8 @@ async fn malformed_and_oversized_requests_are_refused_and_the_service_stays_up()
             assert!(answer.len() < 16, "only a TLS alert may come back");
         }
     }
-    assert_eq!(session(&executor, VERSION, b"\xff\xff\xff").await, Code::InvalidArgument);
-    assert_eq!(session(&executor, "0.0.1", b"").await, Code::FailedPrecondition);
+    assert_eq!(session(&executor, b"\xff\xff\xff").await, Code::InvalidArgument);
+    assert_eq!(session(&executor, b"").await, Code::InvalidArgument);
     let mut api = SchedulerClient::new(to_scheduler(&client));
     for (definition, code) in
         [("[".repeat(100_000), Code::InvalidArgument), ("#".repeat(40 << 20), Code::OutOfRange)]

@@ -33,4 +33,5 @@ mod shutdown;
 mod simulation;
 mod storage;
 mod sweeps;
+mod versions;
 mod wholeness;

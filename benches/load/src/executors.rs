@@ -8,7 +8,7 @@ use gangway_common::protocol::{Hello, Order, Outcome, Registration, Report, Usag
 use gangway_proto::executor::Frame;
 use gangway_proto::executor::control_client::ControlClient;
 use gangway_proto::frames::Joiner;
-use gangway_proto::session::{Down, Up, VERSION, VERSION_KEY};
+use gangway_proto::session::{Down, Up};
 use gangway_proto::transport::{self, MESSAGE_BYTES, SCHEDULER_NAME};
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use tokio::sync::mpsc;
@@ -24,15 +24,13 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
     let hello = Box::new(Hello { registration, ..Hello::default() });
     let public_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.der_bytes().to_vec();
     let (up, frames) = mpsc::unbounded_channel();
-    up.send(Frame::of(&Up::Hello { hello, public_key }))?;
-    let mut request = tonic::Request::new(UnboundedReceiverStream::new(frames));
-    request.metadata_mut().insert(VERSION_KEY, VERSION.parse()?);
+    up.send(Frame::whole(Up::Hello { hello, public_key }.encode()))?;
     let joining = JOINING.acquire().await?;
     let connection =
         transport::connect(&access, &access.address, SCHEDULER_NAME).map_err(anyhow::Error::msg)?;
     let mut down = ControlClient::new(connection)
         .max_decoding_message_size(MESSAGE_BYTES)
-        .session(request)
+        .session(UnboundedReceiverStream::new(frames))
         .await?
         .into_inner();
     drop(joining);
@@ -42,7 +40,7 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
         let frame = tokio::select! {
             frame = down.message() => frame?.ok_or_else(|| anyhow::anyhow!("the scheduler has gone"))?,
             _ = heartbeats.tick() => {
-                up.send(Frame::of(&Up::Heartbeat(Duration::ZERO)))?;
+                up.send(Frame::whole(Up::Heartbeat(Duration::ZERO).encode()))?;
                 continue;
             }
         };
@@ -59,7 +57,7 @@ pub async fn run(access: Access, name: String, vcores: u32) -> anyhow::Result<()
             .map(|dispatch| Report::Ended { id: dispatch.id, outcome: outcome.clone(), ran, usage })
             .collect();
         if let count @ 1.. = reports.len() as u64 {
-            up.send(Frame::of(&Up::Reports { first, reports }))?;
+            up.send(Frame::whole(Up::Reports { first, reports }.encode()))?;
             first += count;
         }
     }

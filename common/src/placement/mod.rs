@@ -1,6 +1,7 @@
 //! Which executors work may run on, by the rules of Kubernetes.
 
 mod affinity;
+pub mod capabilities;
 mod labels;
 mod taints;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use affinity::{Operator, Requirement, Term};
+pub use capabilities::parse_own_label;
 pub use labels::{Labels, check_key, parse_label};
 pub use taints::{Effect, Taint, Toleration};
 
@@ -24,7 +26,8 @@ pub struct Traits {
 }
 
 impl Traits {
-    /// With the labels that every Kubernetes node has, since pasted rules often name them.
+    /// With the labels that every Kubernetes node has, since pasted rules often name them, and with the
+    /// capabilities of this build.
     pub fn new(
         name: Option<&str>,
         labels: impl IntoIterator<Item = (String, String)>,
@@ -34,10 +37,13 @@ impl Traits {
         let usual = [("kubernetes.io/os", std::env::consts::OS), ("kubernetes.io/arch", &arch)]
             .into_iter()
             .chain(name.map(|name| (HOSTNAME, name)));
-        Traits {
-            labels: usual.map(|(key, value)| (key.into(), value.into())).chain(labels).collect(),
-            taints,
-        }
+        let usual = usual.map(|(key, value)| (key.into(), value.into()));
+        let built_in = capabilities::BUILT_IN.iter().map(|name| capabilities::label(name));
+        Traits { labels: usual.chain(built_in).chain(labels).collect(), taints }
+    }
+
+    pub fn capabilities(&self) -> impl Iterator<Item = &str> {
+        capabilities::among(&self.labels)
     }
 }
 
@@ -62,6 +68,8 @@ pub struct Penalty {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exclusion {
     Selector(String, String),
+    /// It does not have this capability.
+    Incapable(String),
     Affinity,
     Taint(Taint),
     /// It offers none of this named resource.
@@ -71,11 +79,23 @@ pub enum Exclusion {
 }
 
 impl Rules {
+    /// Keeps the work to the executors that have this capability.
+    pub fn need(&mut self, capability: &str) {
+        self.node_selector.extend([capabilities::label(capability)]);
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = &str> {
+        capabilities::among(&self.node_selector)
+    }
+
     pub fn judge(&self, Traits { labels, taints }: &Traits) -> Result<Penalty, Exclusion> {
         if let Some((key, value)) =
             self.node_selector.iter().find(|&(key, value)| labels.get(key) != Some(value))
         {
-            return Err(Exclusion::Selector(key.clone(), value.clone()));
+            return Err(match capabilities::named_by(key, value) {
+                Some(capability) => Exclusion::Incapable(capability.into()),
+                None => Exclusion::Selector(key.clone(), value.clone()),
+            });
         }
         if !self.required.is_empty() && !self.required.iter().any(|term| term.matches(labels)) {
             return Err(Exclusion::Affinity);
@@ -111,6 +131,9 @@ impl fmt::Display for Exclusion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Exclusion::Selector(key, value) => write!(f, "`node_selector` asks for the label {key}={value}"),
+            Exclusion::Incapable(name) => {
+                write!(f, "the capability `{name}` is missing, which may take a newer Gangway")
+            }
             Exclusion::Affinity => f.write_str("no required term of `affinity` matches"),
             Exclusion::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
             Exclusion::Lacks(name) => write!(f, "the resource `{name}` is not offered"),

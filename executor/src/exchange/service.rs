@@ -13,6 +13,7 @@ use gangway_proto::executor::{
     Arrival, Copied, CopyRequest, Delivery, Entries, FetchRequest, Fetched, Producer, Pushed,
 };
 use gangway_proto::transport::{self, RequireToken};
+use gangway_proto::version::RequireNearVersion;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
@@ -42,7 +43,10 @@ impl Exchange {
     ) -> anyhow::Result<AbortOnDropHandle<()>> {
         let service = ExchangeServer::from_arc(self.clone()).max_decoding_message_size(DELIVERY_BYTES);
         let server = transport::server()
-            .add_service(InterceptedService::new(service, RequireToken::of_executors(&identity.access.token)))
+            .add_service(InterceptedService::new(
+                service,
+                RequireNearVersion(RequireToken::of_executors(&identity.access.token)),
+            ))
             .serve_with_incoming(transport::incoming(listener, &identity.certificate, &identity.key)?);
         self.peers.set_own(identity.id, identity.address, identity.access);
         let serve =

@@ -460,7 +460,7 @@ class ListExecutorsRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Executor(_message.Message):
-    __slots__ = ("name", "state", "address", "vcores", "used_vcores", "memory_bytes", "used_memory_bytes", "paused_tasks", "reserved_vcores", "reserved_for", "labels", "taints", "resources", "used_resources", "pool", "reason")
+    __slots__ = ("name", "state", "address", "vcores", "used_vcores", "memory_bytes", "used_memory_bytes", "paused_tasks", "reserved_vcores", "reserved_for", "labels", "taints", "resources", "used_resources", "pool", "reason", "version", "protocol", "capabilities")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -498,6 +498,9 @@ class Executor(_message.Message):
     USED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: ExecutorState
     address: str
@@ -514,7 +517,10 @@ class Executor(_message.Message):
     used_resources: _containers.ScalarMap[str, int]
     pool: str
     reason: str
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ExecutorState, str]] = ..., address: _Optional[str] = ..., vcores: _Optional[int] = ..., used_vcores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., used_memory_bytes: _Optional[int] = ..., paused_tasks: _Optional[int] = ..., reserved_vcores: _Optional[int] = ..., reserved_for: _Optional[_Union[Holder, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., resources: _Optional[_Mapping[str, int]] = ..., used_resources: _Optional[_Mapping[str, int]] = ..., pool: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    version: str
+    protocol: int
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ExecutorState, str]] = ..., address: _Optional[str] = ..., vcores: _Optional[int] = ..., used_vcores: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., used_memory_bytes: _Optional[int] = ..., paused_tasks: _Optional[int] = ..., reserved_vcores: _Optional[int] = ..., reserved_for: _Optional[_Union[Holder, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., taints: _Optional[_Iterable[str]] = ..., resources: _Optional[_Mapping[str, int]] = ..., used_resources: _Optional[_Mapping[str, int]] = ..., pool: _Optional[str] = ..., reason: _Optional[str] = ..., version: _Optional[str] = ..., protocol: _Optional[int] = ..., capabilities: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExecutorList(_message.Message):
     __slots__ = ("executors", "starvation_threshold_seconds")

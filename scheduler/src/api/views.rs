@@ -1,5 +1,6 @@
 //! Jobs and executors as the API shows them.
 
+use gangway_common::placement::capabilities;
 use gangway_common::plan::Mode;
 use gangway_common::units::brief;
 use gangway_common::{ExecutorId, JobId};
@@ -120,11 +121,14 @@ pub fn executor(cluster: &Cluster, id: ExecutorId) -> v1::Executor {
         paused_tasks: usage.paused_tasks,
         reserved_vcores: reserved_for.as_ref().map_or(0, |holder| holder.vcores),
         reserved_for,
-        labels: registration.traits.labels.clone(),
+        labels: capabilities::other_labels(&registration.traits.labels),
         taints: registration.traits.taints.iter().map(ToString::to_string).collect(),
         resources: registration.capacity.named.clone(),
         used_resources: usage.used.named,
         pool: cluster.pool_of(&registration.name).map(|pool| cluster.pools()[pool].settings().name.clone()),
         reason: executor_reason(cluster, id),
+        version: registration.version.clone(),
+        protocol: registration.protocol,
+        capabilities: registration.traits.capabilities().map(str::to_owned).collect(),
     }
 }

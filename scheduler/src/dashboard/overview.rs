@@ -20,8 +20,8 @@ pub struct Overview {
     now: f64,
     threshold: f64,
     total: Vcores,
-    /// Each one's name, state, vcores, and what is wrong with it.
-    executors: Vec<(String, String, Vcores, Option<String>)>,
+    /// Each one's name, state, vcores, what is wrong with it, and its version.
+    executors: Vec<(String, String, Vcores, Option<String>, String)>,
     waiting_gangs: u64,
     waiting_tasks: u64,
     gangs: Vec<Value>,
@@ -36,7 +36,8 @@ pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
     let executor = |id| {
         let vcores = if cluster.fleet().has(id) { Vcores::of(cluster, id) } else { Vcores::default() };
         let state = views::executor_state(cluster, id).to_string();
-        (cluster.fleet().name(id), state, vcores, views::executor_reason(cluster, id))
+        let version = cluster.fleet().registration(id).version.clone();
+        (cluster.fleet().name(id), state, vcores, views::executor_reason(cluster, id), version)
     };
     let gang = |(place, WaitingGang { work, vcores, queued_at })| {
         queued(cluster, work, place, vcores, (now - queued_at).as_secs_f64())
@@ -48,7 +49,7 @@ pub fn of(Core { cluster, timeline, .. }: &Core) -> Overview {
     Overview {
         now: seconds(now),
         threshold: cluster.settings().admission.starvation_threshold.as_secs_f64(),
-        total: executors.iter().map(|&(_, _, vcores, _)| vcores).sum(),
+        total: executors.iter().map(|&(_, _, vcores, ..)| vcores).sum(),
         executors,
         waiting_gangs: depth.gangs,
         waiting_tasks: depth.tasks,

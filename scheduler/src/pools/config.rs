@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use gangway_common::placement::{Labels, Taint, Traits, parse_label};
+use gangway_common::placement::{Labels, Taint, Traits, parse_own_label};
 use gangway_common::units::{parse_duration, parse_size};
 use gangway_common::{Amounts, Digest, limits, resource_name};
 use gangway_lifecycle::PoolSettings;
@@ -200,8 +200,10 @@ impl Written {
     }
 
     fn taints(&self) -> anyhow::Result<Vec<Taint>> {
-        let labels =
-            self.labels.iter().try_for_each(|(key, value)| parse_label(&format!("{key}={value}")).map(drop));
+        let labels = self
+            .labels
+            .iter()
+            .try_for_each(|(key, value)| parse_own_label(&format!("{key}={value}")).map(drop));
         labels
             .and_then(|()| self.taints.iter().map(|text| text.parse()).collect())
             .map_err(anyhow::Error::msg)

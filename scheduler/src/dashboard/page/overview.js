@@ -28,7 +28,11 @@ export function drawOverview(data) {
   section("timeline", data.now, () => timeline(data));
   section("gangs", [gangs, data.waiting_gangs], () => gangQueue(data));
   section("blocking", [blocking, data.waiting_tasks], () => blockingQueue(data));
-  section("executors", executors, () => [title("Executors"), executorGrid(executors), troubleTable(executors)]);
+  section("executors", executors, () => [
+    title("Executors", versions(executors).map(([version, amount]) => `${number(amount)} on ${version}`).join(", ")),
+    executorGrid(executors),
+    troubleTable(executors),
+  ]);
   section("pools", pools, () => pools.length > 0 && [title("Pools"), poolTable(pools)]);
   section("jobs", jobs, () => [title("Latest jobs"), jobTable(jobs)]);
 }
@@ -80,14 +84,25 @@ function blockingQueue({ blocking, waiting_tasks }) {
   return [title("Blocking queue", note), table(["Job", "Tasks waiting"], rows, "No task is waiting.")];
 }
 
+// How many executors run each version, so that an upgrade can be followed.
+function versions(executors) {
+  const counts = new Map();
+  for (const [, word, , , version] of executors) {
+    if (word !== "down" && version) counts.set(version, (counts.get(version) ?? 0) + 1);
+  }
+  return [...counts].sort();
+}
+
 function executorGrid(executors) {
   if (executors.length === 0) return h("p", { class: "faint" }, "None. Start one with gangway-executor.");
   const isNamed = executors.length <= NAMED_EXECUTORS;
-  const draw = ([name, word, vcores]) => {
-    const common = { title: `${name} (${word}): ${inWords(vcores)}`, class: word === "ready" ? "" : "absent" };
+  const isMixed = versions(executors).length > 1;
+  const draw = ([name, word, vcores, , version]) => {
+    const hint = `${name} (${word}): ${inWords(vcores)}`;
+    const common = { title: isMixed ? `${hint}; version ${version}` : hint, class: word === "ready" ? "" : "absent" };
     if (!isNamed) return h("i", { ...common, style: { background: sum(vcores) ? gradient(vcores) : colour("failed") } });
     const cells = () => parts(vcores).map(([kind, amount]) => Array.from({ length: amount }, () => swatch(kind)));
-    return h("div", common, word !== "ready" && [state(word), " "], name,
+    return h("div", common, word !== "ready" && [state(word), " "], name, isMixed && ` (${version})`,
       sum(vcores) <= DRAWN_VCORES ? h("div", { class: "cells" }, cells()) : bar(sum(vcores), parts(vcores)));
   };
   return h("div", { class: isNamed ? "executors" : "tiles" }, executors.map(draw));

@@ -35,8 +35,19 @@ pub struct Registration {
     pub capacity: Amounts,
     pub traits: Traits,
     pub pooled: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub protocol: u32,
 }
-stores_struct!(Registration, protocol::Registration { name, home, life, address, capacity, traits, pooled });
+stores_struct!(
+    Registration,
+    protocol::Registration { name, home, life, address, capacity, traits, pooled, version, protocol }
+);
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Departure {

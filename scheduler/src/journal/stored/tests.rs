@@ -309,6 +309,7 @@ fn executors_and_launches_keep_their_bytes() {
         capacity: amounts(),
         traits: traits(),
         pooled: true,
+        ..Registration::default()
     };
     let executor = StoredExecutor {
         registration,
@@ -317,7 +318,9 @@ fn executors_and_launches_keep_their_bytes() {
         timeout: Some(RAN),
         departure: Some(Departure { at: AT, how: "restarted".into() }),
     };
-    pin::<executor::Executor, _>("Executor", Json, &[executor]);
+    let registration = Registration { version: "0.2.0".into(), protocol: 1, ..Registration::default() };
+    let with_version = StoredExecutor { registration, ..StoredExecutor::default() };
+    pin::<executor::Executor, _>("Executor", Json, &[executor, with_version]);
     let launch =
         StoredLaunch { pool: "gpu".into(), slot: 3, stopping: true, offer: Some((amounts(), traits())) };
     pin::<executor::Launch, _>("Launch", Json, &[launch]);
