@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use gangway_common::ExecutorId;
 use gangway_common::placement::Penalty;
 
-use crate::{Resources, RulesId, Slots};
+use crate::request::{RulesId, Slots};
+use crate::resources::Resources;
 
 /// For each executor used, how many slots of each group it takes.
 pub(crate) type Placement = Vec<(ExecutorId, Vec<u32>)>;
@@ -84,7 +85,8 @@ fn fit_by_rules(
         for (.., index) in choices {
             let taken = spaces[index].1.times(slots.each).min(left).min(slots.most_on_one_executor());
             spaces[index].1 -= slots.each * taken;
-            (placement[index].1[group], left) = (taken, left - taken);
+            placement[index].1[group] = taken;
+            left -= taken;
         }
         if left > 0 {
             return None;

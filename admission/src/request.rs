@@ -4,7 +4,15 @@ use std::time::Duration;
 
 use gangway_common::{ExecutorId, JobId, Time};
 
-use crate::{GrantId, Resources, RulesId};
+use crate::resources::Resources;
+
+/// Names a grant until it is released. After that the id may be used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GrantId(pub(crate) usize);
+
+/// Stands for placement rules, from [`crate::Admission::hold_rules`]. The default is to have none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RulesId(pub(crate) u32);
 
 /// A gang, or a set of like tasks. `part` tells apart those of one job, and is the caller's to choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,6 +69,11 @@ pub struct TaskRequest {
 impl TaskRequest {
     pub fn one_slot(&self) -> Slots {
         Slots { rules: self.rules, ..Slots::new(self.each, 1) }
+    }
+
+    /// Whether the task can be paused or evicted to make way for a gang.
+    pub(crate) fn can_make_way(&self) -> bool {
+        self.pausable || self.restartable
     }
 }
 

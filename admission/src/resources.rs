@@ -112,33 +112,3 @@ impl Sum for Resources {
         amounts.fold(Resources::NONE, Add::add)
     }
 }
-
-/// What a whole cluster has, which can be more than [`Resources`] holds.
-#[derive(Default)]
-pub(crate) struct Total {
-    pub vcores: u64,
-    memory: u128,
-    named: [u64; NAMES],
-}
-
-impl Total {
-    /// `sign` is 1 or -1.
-    pub fn add(&mut self, amount: Resources, sign: i64) {
-        self.vcores = self.vcores.saturating_add_signed(sign * i64::from(amount.vcores));
-        self.memory = self.memory.saturating_add_signed(i128::from(sign) * i128::from(amount.memory));
-        for (total, units) in self.named.iter_mut().zip(amount.named) {
-            *total = total.saturating_add_signed(sign * i64::from(units));
-        }
-    }
-
-    /// The largest part of any resource that `held` is, as that part of the vcores. So a task with one
-    /// of eight GPUs counts for an eighth of the cluster, however few vcores it takes.
-    pub fn weigh(&self, held: Resources) -> u32 {
-        if held.vcores == 0 || held.without_vcores().is_none() {
-            return held.vcores;
-        }
-        let named = held.named.iter().zip(self.named).map(|(&held, all)| f64::from(held) / all.max(1) as f64);
-        let part = named.fold(held.memory as f64 / self.memory.max(1) as f64, f64::max);
-        held.vcores.max((part.min(1.0) * self.vcores as f64).round() as u32)
-    }
-}
