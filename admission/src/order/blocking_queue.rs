@@ -8,7 +8,8 @@ use std::time::Duration;
 use gangway_common::JobId;
 use rustc_hash::FxHashMap;
 
-use super::lines::{Lines, Place};
+use super::heads::Place;
+use super::lines::Lines;
 use super::tasks::Tasks;
 use crate::request::{TaskRequest, WorkId};
 use crate::strategy::Strategy;
@@ -90,8 +91,11 @@ impl BlockingQueue {
 
     /// Takes up to `count` of the waiting tasks out of the queue.
     pub(super) fn take(&mut self, work: WorkId, count: u32) {
-        if let Some(tasks) = self.tasks.get(&work) {
-            self.set_waiting(work, *tasks.request(), tasks.waiting().saturating_sub(count));
+        let Some(tasks) = self.tasks.get_mut(&work) else { return };
+        let request = *tasks.request();
+        match tasks.waiting().saturating_sub(count) {
+            0 => self.set_waiting(work, request, 0),
+            left => tasks.set_waiting(&request, left),
         }
     }
 

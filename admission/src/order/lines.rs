@@ -1,49 +1,43 @@
 //! One line of jobs for each different request, so that only the first job of each line is ever tried.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use gangway_common::JobId;
+use itertools::Either;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::request::{RulesId, TaskRequest, WorkId};
-
-/// A job's place in every line that it stands in. The least is served next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
-    /// What it has running, in vcores or their worth in other resources, times its size.
-    pub load: u64,
-    /// Renewed each time that the job is served, so that equal jobs alternate.
-    pub ticket: u64,
-    pub job: JobId,
-}
-
-/// The first job of one line.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Head {
-    pub priority: i32,
-    pub place: Place,
-    pub line: usize,
-}
-
-impl Head {
-    /// It comes before every head of this priority.
-    pub fn first_of(priority: i32) -> Head {
-        Head { priority, ..Head::default() }
-    }
-}
+use super::heads::{Head, Heads, Place};
+use crate::request::{TaskRequest, WorkId};
 
 struct Line {
     request: TaskRequest,
-    places: BTreeSet<Place>,
+    jobs: Jobs,
+}
+
+enum Jobs {
+    /// Its place is not kept here, so the line need not be touched when that changes.
+    Alone(JobId),
+    /// At least two.
+    Shared(BTreeSet<Place>),
 }
 
 /// A job that stands in some lines.
 struct Member {
     place: Place,
-    /// Each line, with the parts of the job that wait in it.
-    lines: Vec<(usize, BTreeSet<u32>)>,
+    /// Each of its waiting parts, after the line that it waits in.
+    parts: BTreeSet<(usize, u32)>,
+    /// The lines that it shares with other jobs.
+    shared: Vec<usize>,
+    /// The priorities of the lines that it stands alone in, or has.
+    priorities: Vec<i32>,
+}
+
+impl Member {
+    fn parts_in(&self, line: usize) -> impl Iterator<Item = u32> {
+        self.parts.range((line, 0)..).take_while(move |&&(known, _)| known == line).map(|&(_, part)| part)
+    }
 }
 
 #[derive(Default)]
@@ -51,32 +45,7 @@ pub(super) struct Lines {
     lines: Slab<Line>,
     by_request: FxHashMap<TaskRequest, usize>,
     members: FxHashMap<JobId, Member>,
-    heads: BTreeMap<Head, RulesId>,
-}
-
-impl Line {
-    /// Takes one place out and puts another in, and keeps `heads` in step.
-    fn replace(
-        &mut self,
-        line: usize,
-        old: Option<Place>,
-        new: Option<Place>,
-        heads: &mut BTreeMap<Head, RulesId>,
-    ) {
-        let before = self.places.first().copied();
-        if let Some(old) = old {
-            self.places.remove(&old);
-        }
-        self.places.extend(new);
-        let after = self.places.first().copied();
-        if after != before {
-            let head = |place| Head { priority: self.request.priority, place, line };
-            if let Some(before) = before {
-                heads.remove(&head(before));
-            }
-            heads.extend(after.map(|after| (head(after), self.request.rules)));
-        }
-    }
+    heads: Heads,
 }
 
 impl Lines {
@@ -84,24 +53,13 @@ impl Lines {
         self.lines.is_empty()
     }
 
+    pub fn heads(&self) -> &Heads {
+        &self.heads
+    }
+
     /// How many stand before `place` in the line for this request.
     pub fn ahead_of(&self, place: Place, request: &TaskRequest) -> usize {
-        self.lines[self.by_request[request]].places.range(..place).count()
-    }
-
-    /// The highest priority that is waiting, below `above` if given.
-    pub fn next_priority(&self, above: Option<i32>) -> Option<i32> {
-        let last = match above {
-            Some(priority) => self.heads.range(..Head::first_of(priority)).next_back(),
-            None => self.heads.last_key_value(),
-        };
-        last.map(|(head, _)| head.priority)
-    }
-
-    /// The heads of one priority, in the order in which they are served, from `first` on.
-    pub fn heads(&self, first: Head) -> impl Iterator<Item = (Head, RulesId)> {
-        let heads = self.heads.range(first..).map(|(&head, &rules)| (head, rules));
-        heads.take_while(move |(head, _)| head.priority == first.priority)
+        self.places(self.by_request[request]).take_while(|&other| other < place).count()
     }
 
     pub fn work_of(&self, head: Head) -> Option<(WorkId, TaskRequest)> {
@@ -110,56 +68,75 @@ impl Lines {
 
     /// Each line's request with the work that waits in it, from the highest priority down.
     pub fn by_priority(&self) -> impl Iterator<Item = (TaskRequest, impl Iterator<Item = WorkId>)> {
-        self.heads.keys().rev().map(move |&Head { line, .. }| {
-            let Line { request, places } = &self.lines[line];
-            (*request, places.iter().flat_map(move |place| self.works(place.job, line)))
+        self.heads.lines_in_reverse().map(move |line| {
+            (self.lines[line].request, self.places(line).flat_map(move |place| self.works(place.job, line)))
         })
     }
 
     /// All the work, in the order in which it would be served now.
     pub fn in_order(&self) -> impl Iterator<Item = WorkId> {
-        let lines = self.lines.iter().map(|(line, Line { request, places })| {
-            places.iter().map(move |place| (Reverse(request.priority), place, line))
+        let lines = self.lines.iter().map(move |(line, Line { request, .. })| {
+            self.places(line).map(move |place| (Reverse(request.priority), place, line))
         });
-        itertools::kmerge(lines).flat_map(|(_, place, line)| self.works(place.job, line))
+        itertools::kmerge(lines).flat_map(move |(_, place, line)| self.works(place.job, line))
+    }
+
+    fn places(&self, line: usize) -> impl Iterator<Item = Place> {
+        match &self.lines[line].jobs {
+            Jobs::Alone(job) => Either::Left(std::iter::once(self.members[job].place)),
+            Jobs::Shared(places) => Either::Right(places.iter().copied()),
+        }
     }
 
     fn works(&self, job: JobId, line: usize) -> impl Iterator<Item = WorkId> {
-        let found = self.members[&job].lines.iter().find(|(known, _)| *known == line);
-        found.into_iter().flat_map(|(_, parts)| parts).map(move |&part| WorkId { job, part })
+        self.members[&job].parts_in(line).map(move |part| WorkId { job, part })
     }
 
     /// `place` is that of the work's job.
     pub fn join(&mut self, work: WorkId, request: TaskRequest, place: Place) {
-        let new_line = || self.lines.insert(Line { request, places: BTreeSet::new() });
-        let line = *self.by_request.entry(request).or_insert_with(new_line);
-        let member = self.members.entry(work.job).or_insert(Member { place, lines: Vec::new() });
-        if let Some((_, parts)) = member.lines.iter_mut().find(|(known, _)| *known == line) {
-            parts.insert(work.part);
-            return;
+        let new_member =
+            || Member { place, parts: BTreeSet::new(), shared: Vec::new(), priorities: Vec::new() };
+        let member = self.members.entry(work.job).or_insert_with(new_member);
+        let Some(&line) = self.by_request.get(&request) else {
+            let line = self.lines.insert(Line { request, jobs: Jobs::Alone(work.job) });
+            self.by_request.insert(request, line);
+            member.parts.insert((line, work.part));
+            return self.make_alone(work.job, line);
+        };
+        let stands_there = member.parts_in(line).next().is_some();
+        member.parts.insert((line, work.part));
+        if !stands_there {
+            member.shared.push(line);
+            self.share(line);
+            self.lines[line].replace(line, None, Some(place), &mut self.heads);
         }
-        member.lines.reserve_exact(1);
-        member.lines.push((line, BTreeSet::from([work.part])));
-        self.lines[line].replace(line, None, Some(place), &mut self.heads);
     }
 
     pub fn leave(&mut self, work: WorkId, request: &TaskRequest) {
         let line = self.by_request[request];
         let Some(member) = self.members.get_mut(&work.job) else { return };
-        let Some(position) = member.lines.iter().position(|(known, _)| *known == line) else { return };
-        let (_, parts) = &mut member.lines[position];
-        parts.remove(&work.part);
-        if !parts.is_empty() {
+        member.parts.remove(&(line, work.part));
+        if member.parts_in(line).next().is_some() {
             return;
         }
-        member.lines.swap_remove(position);
-        self.lines[line].replace(line, Some(member.place), None, &mut self.heads);
-        if member.lines.is_empty() {
+        let place = member.place;
+        member.shared.retain(|&shared| shared != line);
+        if member.parts.is_empty() {
             self.members.remove(&work.job);
         }
-        if self.lines[line].places.is_empty() {
+        if let Jobs::Alone(_) = self.lines[line].jobs {
+            self.heads.remove_alone(Head { priority: request.priority, place, line });
             self.lines.remove(line);
             self.by_request.remove(request);
+            return;
+        }
+        self.lines[line].replace(line, Some(place), None, &mut self.heads);
+        if let Jobs::Shared(places) = &self.lines[line].jobs
+            && places.len() == 1
+            && let Some(&last) = places.first()
+        {
+            self.heads.remove_shared(Head { priority: request.priority, place: last, line });
+            self.make_alone(last.job, line);
         }
     }
 
@@ -167,8 +144,89 @@ impl Lines {
     pub fn move_to(&mut self, place: Place) {
         let Some(member) = self.members.get_mut(&place.job) else { return };
         let before = std::mem::replace(&mut member.place, place);
-        for &(line, _) in &member.lines {
+        for &priority in &member.priorities {
+            self.heads.move_alone(priority, before, place);
+        }
+        for &line in &member.shared {
             self.lines[line].replace(line, Some(before), Some(place), &mut self.heads);
         }
+    }
+
+    /// Makes a job the only one in a line that has no head.
+    fn make_alone(&mut self, job: JobId, line: usize) {
+        let (Line { request, jobs }, Some(member)) = (&mut self.lines[line], self.members.get_mut(&job))
+        else {
+            return;
+        };
+        *jobs = Jobs::Alone(job);
+        member.shared.retain(|&shared| shared != line);
+        if !member.priorities.contains(&request.priority) {
+            member.priorities.push(request.priority);
+        }
+        self.heads
+            .insert_alone(Head { priority: request.priority, place: member.place, line }, request.rules);
+    }
+
+    /// Readies a line for one more job.
+    fn share(&mut self, line: usize) {
+        let Line { request, jobs } = &mut self.lines[line];
+        if let Jobs::Alone(job) = *jobs
+            && let Some(member) = self.members.get_mut(&job)
+        {
+            let head = Head { priority: request.priority, place: member.place, line };
+            self.heads.remove_alone(head);
+            self.heads.insert_shared(head, request.rules);
+            member.shared.push(line);
+            *jobs = Jobs::Shared(BTreeSet::from([member.place]));
+        }
+    }
+}
+
+impl Line {
+    /// Takes one place out of a shared line and puts another in, and keeps `heads` in step.
+    fn replace(&mut self, line: usize, old: Option<Place>, new: Option<Place>, heads: &mut Heads) {
+        let Jobs::Shared(places) = &mut self.jobs else { unreachable!("the line is shared") };
+        let before = places.first().copied();
+        if let Some(old) = old {
+            places.remove(&old);
+        }
+        places.extend(new);
+        if let (Some(before), Some(&after)) = (before, places.first())
+            && after != before
+        {
+            let head = |place| Head { priority: self.request.priority, place, line };
+            heads.remove_shared(head(before));
+            heads.insert_shared(head(after), self.request.rules);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::task;
+
+    #[test]
+    fn lines_that_a_job_has_to_itself_keep_their_order_among_those_that_it_shares() {
+        let mut lines = Lines::default();
+        let place = |job, load| Place { load, ticket: 0, job: JobId(job) };
+        let work = |job, part| WorkId { job: JobId(job), part };
+        let heads = |lines: &Lines| {
+            let heads = lines.heads().starting_at(Head::first_of(0));
+            Vec::from_iter(heads.map(|(head, _)| lines.work_of(head).unwrap().0))
+        };
+        // Each part asks for as many vcores as its number, so only the line for 2 is shared.
+        for (job, part) in [(1, 1), (1, 2), (1, 3), (2, 2), (2, 4)] {
+            lines.join(work(job, part), task(part), place(job, 0));
+        }
+        assert_eq!(heads(&lines), [work(1, 1), work(1, 2), work(1, 3), work(2, 4)]);
+        lines.move_to(place(1, 5));
+        assert_eq!(heads(&lines), [work(2, 2), work(2, 4), work(1, 1), work(1, 3)]);
+
+        lines.leave(work(2, 2), &task(2));
+        assert_eq!(heads(&lines), [work(2, 4), work(1, 1), work(1, 2), work(1, 3)]);
+        assert_eq!(lines.members[&JobId(1)].shared, [0usize; 0]);
+        lines.move_to(place(1, 0));
+        assert_eq!(heads(&lines), [work(1, 1), work(1, 2), work(1, 3), work(2, 4)]);
     }
 }

@@ -4,6 +4,7 @@ mod blocking_queue;
 mod gang;
 mod gang_queue;
 mod gang_walk;
+mod heads;
 mod lines;
 mod task_walk;
 mod tasks;
@@ -70,7 +71,7 @@ impl Queues {
 
     /// The highest priority at which anything waits, below `above` if given.
     pub fn next_priority(&self, above: Option<i32>) -> Option<i32> {
-        self.gangs.next_priority(above).max(self.blocking.lines().next_priority(above))
+        self.gangs.next_priority(above).max(self.blocking.lines().heads().next_priority(above))
     }
 
     /// Whether blocking work has its turn.
@@ -86,7 +87,7 @@ impl Queues {
     pub fn yields_to_turn(&self, shape: &Shape) -> bool {
         self.turn.is_active()
             && !shape.lone_task
-            && self.blocking.lines().next_priority(None).is_none_or(|top| top >= shape.priority)
+            && self.blocking.lines().heads().next_priority(None).is_none_or(|top| top >= shape.priority)
     }
 
     /// Takes the oldest change that has not been taken yet.
@@ -228,7 +229,7 @@ impl Queues {
 
     /// Notices whether other gangs than before give way to the turn.
     pub fn review_top_priority(&mut self) {
-        let top = self.blocking.lines().next_priority(None);
+        let top = self.blocking.lines().heads().next_priority(None);
         if top != self.top_priority && self.turn.is_active() {
             self.changes.push_back(Change::TurnChanged);
         }

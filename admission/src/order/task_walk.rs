@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 
 use super::blocking_queue::BlockingQueue;
-use super::lines::Head;
+use super::heads::Head;
 use crate::inventory::Inventory;
 use crate::request::{Decision, TaskRequest, WorkId};
 use crate::resources::Resources;
@@ -31,7 +31,7 @@ impl TaskWalk {
         if inventory.executors().free_vcores() == 0 {
             return None;
         }
-        let (head, _) = queue.lines().heads(self.cursor).find(|&(_, rules)| {
+        let (head, _) = queue.lines().heads().starting_at(self.cursor).find(|&(_, rules)| {
             let eligible = inventory.kinds().eligible(rules);
             !eligible.is_disjoint(inventory.executors().kinds_with_free())
                 && !eligible.is_disjoint(worth_trying)
@@ -68,7 +68,7 @@ impl TaskWalk {
         if kinds.count() > 1
             && decisions.iter().any(|decision| matches!(decision, Decision::StartGang { .. }))
         {
-            let heads = queue.lines().heads(Head::first_of(self.cursor.priority));
+            let heads = queue.lines().heads().starting_at(Head::first_of(self.cursor.priority));
             let confined = heads.filter(|&(_, rules)| kinds.eligible(rules).count_ones(..) < kinds.count());
             waiting.extend(confined.filter_map(|(head, _)| queue.lines().work_of(head)));
         }
