@@ -16,8 +16,6 @@ use crate::modules::Crate;
 
 /// The faults of these folders are printed, and fail nothing.
 const NOT_YET_CLEAN: &[&str] = &[
-    "admission",
-    //
     "executor",
     //
 ];
