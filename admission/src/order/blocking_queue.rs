@@ -17,8 +17,8 @@ use crate::strategy::Strategy;
 /// Jobs with more short tasks left than this for each vcore of the cluster all get the same share.
 const LARGE_JOB: u64 = 12;
 
-struct Job {
-    place: Place,
+#[derive(Default)]
+pub(super) struct Job {
     /// In vcores, or their worth in other resources.
     running_weight: u64,
     /// How many of its parts have tasks that wait or run.
@@ -28,15 +28,13 @@ struct Job {
 pub(crate) struct BlockingQueue {
     strategy: Strategy,
     tasks: FxHashMap<WorkId, Tasks>,
-    jobs: FxHashMap<JobId, Job>,
-    lines: Lines,
+    lines: Lines<Job>,
     last_ticket: u64,
 }
 
 impl BlockingQueue {
     pub(super) fn new(strategy: Strategy) -> Self {
-        let (tasks, jobs, lines) = Default::default();
-        BlockingQueue { strategy, tasks, jobs, lines, last_ticket: 0 }
+        BlockingQueue { strategy, tasks: FxHashMap::default(), lines: Lines::default(), last_ticket: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,12 +47,12 @@ impl BlockingQueue {
 
     /// What the job's tasks hold, in vcores or their worth in other resources.
     pub fn running_weight(&self, job: JobId) -> u64 {
-        self.jobs.get(&job).map_or(0, |job| job.running_weight)
+        self.lines.job(job).map_or(0, |(_, job)| job.running_weight)
     }
 
     /// How many jobs that ask for the same are served before this one, which must be waiting.
     pub fn jobs_ahead(&self, work: WorkId) -> usize {
-        self.lines.ahead_of(self.jobs[&work.job].place, self.tasks[&work].request())
+        self.lines.ahead_of(work.job, self.tasks[&work].request())
     }
 
     /// Each different request with all the tasks that wait for it, from the highest priority down.
@@ -67,12 +65,12 @@ impl BlockingQueue {
         self.lines.in_order().map(|work| (work, self.tasks[&work].waiting()))
     }
 
-    pub(super) fn lines(&self) -> &Lines {
+    pub(super) fn lines(&self) -> &Lines<Job> {
         &self.lines
     }
 
     pub(super) fn place_of(&self, job: JobId) -> Option<Place> {
-        self.jobs.get(&job).map(|job| job.place)
+        self.lines.job(job).map(|(place, _)| place)
     }
 
     pub(super) fn set_waiting(&mut self, work: WorkId, request: TaskRequest, waiting: u32) {
@@ -85,7 +83,7 @@ impl BlockingQueue {
             }
             self.forget_if_unused(work);
         } else if !was_waiting {
-            self.lines.join(work, request, self.jobs[&work.job].place);
+            self.lines.join(work, request);
         }
     }
 
@@ -118,43 +116,44 @@ impl BlockingQueue {
 
     /// Changes what a job has running, and so its place.
     pub(super) fn add_weight(&mut self, work: WorkId, weight: i64, cluster_vcores: u64) {
-        let Some(job) = self.jobs.get_mut(&work.job) else { return };
+        let Some((mut place, job)) = self.lines.job_mut(work.job) else { return };
         job.running_weight = job.running_weight.saturating_add_signed(weight);
         if !self.strategy.shares_evenly || weight == 0 {
             return;
         }
         let size = self.tasks[&work].size(self.strategy.short_run).min((LARGE_JOB * cluster_vcores) as f64);
-        job.place.load = (job.running_weight as f64 * size) as u64;
+        place.load = (job.running_weight as f64 * size) as u64;
         if weight > 0 {
             self.last_ticket += 1;
-            job.place.ticket = self.last_ticket;
+            place.ticket = self.last_ticket;
         }
-        self.lines.move_to(job.place);
+        self.lines.move_to(place);
     }
 
     fn entry(&mut self, work: WorkId, request: &TaskRequest) -> &mut Tasks {
         self.tasks.entry(work).or_insert_with(|| {
-            let job = self.jobs.entry(work.job).or_insert_with(|| {
+            if let Some((_, job)) = self.lines.job_mut(work.job) {
+                job.parts += 1;
+            } else {
                 // Without sharing all tickets are alike, which leaves the oldest job first.
                 if self.strategy.shares_evenly {
                     self.last_ticket += 1;
                 }
                 let place = Place { load: 0, ticket: self.last_ticket, job: work.job };
-                Job { place, running_weight: 0, parts: 0 }
-            });
-            job.parts += 1;
+                self.lines.add_job(place, Job { running_weight: 0, parts: 1 });
+            }
             Tasks::new(*request)
         })
     }
 
     fn forget_if_unused(&mut self, work: WorkId) {
         if self.tasks.get(&work).is_some_and(Tasks::is_unused)
-            && let Some(job) = self.jobs.get_mut(&work.job)
+            && let Some((_, job)) = self.lines.job_mut(work.job)
         {
             self.tasks.remove(&work);
             job.parts -= 1;
             if job.parts == 0 {
-                self.jobs.remove(&work.job);
+                self.lines.remove_job(work.job);
             }
         }
     }

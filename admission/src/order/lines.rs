@@ -23,9 +23,10 @@ enum Jobs {
     Shared(BTreeSet<Place>),
 }
 
-/// A job that stands in some lines.
-struct Member {
+/// A job that has a place, whether or not it stands in any line now.
+struct Member<T> {
     place: Place,
+    record: T,
     /// Each of its waiting parts, after the line that it waits in.
     parts: BTreeSet<(usize, u32)>,
     /// The lines that it shares with other jobs.
@@ -34,21 +35,22 @@ struct Member {
     priorities: Vec<i32>,
 }
 
-impl Member {
+impl<T> Member<T> {
     fn parts_in(&self, line: usize) -> impl Iterator<Item = u32> {
         self.parts.range((line, 0)..).take_while(move |&&(known, _)| known == line).map(|&(_, part)| part)
     }
 }
 
+/// `T` is the owner's record of each job. It is kept beside the place, so that a start touches less memory.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(super) struct Lines<T> {
     lines: Slab<Line>,
     by_request: FxHashMap<TaskRequest, usize>,
-    members: FxHashMap<JobId, Member>,
+    members: FxHashMap<JobId, Member<T>>,
     heads: Heads,
 }
 
-impl Lines {
+impl<T> Lines<T> {
     pub fn is_empty(&self) -> bool {
         self.lines.is_empty()
     }
@@ -57,8 +59,17 @@ impl Lines {
         &self.heads
     }
 
-    /// How many stand before `place` in the line for this request.
-    pub fn ahead_of(&self, place: Place, request: &TaskRequest) -> usize {
+    pub fn job(&self, job: JobId) -> Option<(Place, &T)> {
+        self.members.get(&job).map(|member| (member.place, &member.record))
+    }
+
+    pub fn job_mut(&mut self, job: JobId) -> Option<(Place, &mut T)> {
+        self.members.get_mut(&job).map(|member| (member.place, &mut member.record))
+    }
+
+    /// How many stand before the job in the line for this request.
+    pub fn ahead_of(&self, job: JobId, request: &TaskRequest) -> usize {
+        let place = self.members[&job].place;
         self.places(self.by_request[request]).take_while(|&other| other < place).count()
     }
 
@@ -92,11 +103,21 @@ impl Lines {
         self.members[&job].parts_in(line).map(move |part| WorkId { job, part })
     }
 
-    /// `place` is that of the work's job.
-    pub fn join(&mut self, work: WorkId, request: TaskRequest, place: Place) {
-        let new_member =
-            || Member { place, parts: BTreeSet::new(), shared: Vec::new(), priorities: Vec::new() };
-        let member = self.members.entry(work.job).or_insert_with(new_member);
+    /// Gives a job its place, which it needs before it joins a line.
+    pub fn add_job(&mut self, place: Place, record: T) {
+        let member =
+            Member { place, record, parts: BTreeSet::new(), shared: Vec::new(), priorities: Vec::new() };
+        self.members.insert(place.job, member);
+    }
+
+    /// It must stand in no line.
+    pub fn remove_job(&mut self, job: JobId) {
+        self.members.remove(&job);
+    }
+
+    pub fn join(&mut self, work: WorkId, request: TaskRequest) {
+        let member = self.members.get_mut(&work.job).expect("the job has been added");
+        let place = member.place;
         let Some(&line) = self.by_request.get(&request) else {
             let line = self.lines.insert(Line { request, jobs: Jobs::Alone(work.job) });
             self.by_request.insert(request, line);
@@ -121,9 +142,6 @@ impl Lines {
         }
         let place = member.place;
         member.shared.retain(|&shared| shared != line);
-        if member.parts.is_empty() {
-            self.members.remove(&work.job);
-        }
         if let Jobs::Alone(_) = self.lines[line].jobs {
             self.heads.remove_alone(Head { priority: request.priority, place, line });
             self.lines.remove(line);
@@ -211,13 +229,14 @@ mod tests {
         let mut lines = Lines::default();
         let place = |job, load| Place { load, ticket: 0, job: JobId(job) };
         let work = |job, part| WorkId { job: JobId(job), part };
-        let heads = |lines: &Lines| {
+        let heads = |lines: &Lines<()>| {
             let heads = lines.heads().starting_at(Head::first_of(0));
             Vec::from_iter(heads.map(|(head, _)| lines.work_of(head).unwrap().0))
         };
+        (1..=2).for_each(|job| lines.add_job(place(job, 0), ()));
         // Each part asks for as many vcores as its number, so only the line for 2 is shared.
         for (job, part) in [(1, 1), (1, 2), (1, 3), (2, 2), (2, 4)] {
-            lines.join(work(job, part), task(part), place(job, 0));
+            lines.join(work(job, part), task(part));
         }
         assert_eq!(heads(&lines), [work(1, 1), work(1, 2), work(1, 3), work(2, 4)]);
         lines.move_to(place(1, 5));
