@@ -523,6 +523,9 @@ impl Cluster {
     /// The answer must not be given before the next effects are committed.
     pub fn hello(&mut self, hello: Hello) -> Result<Welcome, JoinError> {
         let id = self.handle(None, |cluster| cluster.identify(&hello))?;
+        self.handle(None, |Cluster { agenda, admission, fleet, .. }| {
+            fleet.update_build(id, &hello.registration, admission, agenda)
+        });
         self.disconnected(id);
         let is_first_since_restart = self.fleet.recovery().awaits(id);
         let welcome = self.handle(None, |cluster| cluster.fleet.connect(id, &hello, &mut cluster.agenda));
@@ -584,6 +587,11 @@ impl Cluster {
     /// Any message after its welcome shows that an executor is alive.
     pub fn heard_from(&mut self, id: ExecutorId) {
         self.handle(None, |cluster| cluster.fleet.hear(id, &mut cluster.agenda));
+    }
+
+    /// The executor has called, and cannot be let in. For as long as it keeps calling, its tasks are not given up.
+    pub fn note_refusal(&mut self, id: ExecutorId, cause: String) {
+        self.fleet.note_refusal(id, cause, self.agenda.now());
     }
 
     /// Its tasks may well be running still, so they are not given up before its timeout.

@@ -74,7 +74,8 @@ impl Control {
             tracing::warn!(host = host.map(tracing::field::display), "executor refused: {cause}");
         }
         if let Some(id) = headers.get(EXECUTOR_KEY).and_then(|id| id.to_str().ok()?.parse().ok()) {
-            self.handle.tell(move |core| core.cluster.heard_from(ExecutorId(id))).await?;
+            let cause = cause.clone();
+            self.handle.tell(move |core| core.cluster.note_refusal(ExecutorId(id), cause)).await?;
         }
         Err(Status::failed_precondition(cause))
     }

@@ -23,6 +23,8 @@ pub(crate) struct Executor {
     stored: StoredExecutor,
     connection: Connection,
     last_heard: Time,
+    /// Why it cannot connect, if it has tried.
+    refusal: Option<String>,
     /// An earlier scheduler may have promised not to give it up before this.
     promised_until: Time,
     standing: Standing,
@@ -42,6 +44,7 @@ impl Executor {
             promised_until: now + stored.timeout.unwrap_or_default(),
             stored,
             connection: Connection::Down,
+            refusal: None,
             last_heard: now,
             standing: Standing::default(),
             leaving: false,
@@ -133,6 +136,16 @@ impl Executor {
 
     pub(super) fn connect(&mut self, leaving: bool, now: Time) {
         (self.connection, self.leaving, self.last_heard) = (Connection::Up, leaving, now);
+        self.refusal = None;
+    }
+
+    pub(super) fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+
+    /// It is alive, but has not heard of this scheduler's timeout, so an earlier promise still counts.
+    pub(super) fn note_refusal(&mut self, cause: String, now: Time) {
+        (self.refusal, self.last_heard) = (Some(cause), now);
     }
 
     pub(super) fn disconnect(&mut self) {

@@ -131,7 +131,8 @@ impl Fleet {
     }
 
     pub fn fault(&self, id: ExecutorId) -> Option<Fault> {
-        self.get(id)?.standing().fault()
+        let executor = self.get(id)?;
+        executor.refusal().map(|cause| Fault::Refused(cause.into())).or_else(|| executor.standing().fault())
     }
 
     pub fn set_aside_until(&self, id: ExecutorId) -> Option<Time> {
@@ -294,6 +295,12 @@ impl Fleet {
         }
     }
 
+    pub(crate) fn note_refusal(&mut self, id: ExecutorId, cause: String, now: Time) {
+        if let Some(executor) = self.executors.get_mut(&id).filter(|executor| !executor.is_connected()) {
+            executor.note_refusal(cause, now);
+        }
+    }
+
     /// Returns whether this is the executor's next report.
     pub(crate) fn take_report(&mut self, id: ExecutorId, number: u64, agenda: &mut Agenda) -> bool {
         let is_next = self.executors.get_mut(&id).is_some_and(|executor| executor.take_report(number));
@@ -398,11 +405,38 @@ impl Fleet {
             }
             stored.added_taints.retain(|(taint, _)| taints.contains(taint));
         });
-        if let Some(executor) = self.get(id) {
-            admission.set_traits(id, executor.registration().traits.clone());
-            agenda.announce(Consequence::Eligibility);
+        if self.has(id) {
+            self.show_traits(id, admission, agenda);
             agenda.timers().set_by(Timer::Eviction(id), now);
         }
+    }
+
+    /// An executor that comes back can be another build, with other capabilities among its labels.
+    pub(crate) fn update_build(
+        &mut self,
+        id: ExecutorId,
+        new: &Registration,
+        admission: &mut Admission,
+        agenda: &mut Agenda,
+    ) {
+        let known = self.registration(id);
+        let has_other_labels = known.traits.labels != new.traits.labels;
+        if has_other_labels || known.version != new.version || known.protocol != new.protocol {
+            self.edit_stored(id, agenda, |StoredExecutor { registration, .. }| {
+                registration.version = new.version.clone();
+                registration.protocol = new.protocol;
+                registration.traits.labels = new.traits.labels.clone();
+            });
+        }
+        if has_other_labels {
+            self.show_traits(id, admission, agenda);
+        }
+    }
+
+    fn show_traits(&self, id: ExecutorId, admission: &mut Admission, agenda: &mut Agenda) {
+        let executor = self.executor(id);
+        admission.set_traits(id, executor.registration().traits.clone());
+        agenda.announce(Consequence::Eligibility);
     }
 
     pub(crate) fn set_leaving(&mut self, id: ExecutorId, agenda: &mut Agenda) {

@@ -22,6 +22,8 @@ pub enum Fault {
     Fails(JobId, String),
     #[error("other executors cannot reach it at {0}")]
     Unreachable(String),
+    #[error("it is refused: {0}")]
+    Refused(String),
 }
 
 #[derive(Default)]

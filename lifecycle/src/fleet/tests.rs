@@ -25,6 +25,18 @@ fn a_silent_executor_gets_no_work_after_a_third_of_its_timeout_and_is_given_up_a
 }
 
 #[test]
+fn a_refused_executor_is_given_up_only_once_it_stops_calling() {
+    let mut floor = Floor::new();
+    let id = floor.executor("a");
+    floor.fleet.disconnect(id, &mut floor.agenda);
+    floor.pass(5);
+    floor.fleet.note_refusal(id, "too old".into(), floor.agenda.now());
+    assert_eq!(floor.fleet.fault(id), Some(Fault::Refused("too old".into())));
+    while stay_silent(&mut floor, id).is_none() {}
+    assert_eq!(floor.agenda.now().seconds(), 35.0);
+}
+
+#[test]
 fn a_scheduler_that_was_held_up_blames_no_executor_for_it() {
     let mut floor = Floor::new();
     let id = floor.executor("a");

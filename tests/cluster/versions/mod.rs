@@ -26,6 +26,13 @@ fn cluster_with(disguise: Disguise, scheduler_flags: &[&str]) -> (Cluster, Relay
     (cluster, relay)
 }
 
+fn in_plans(mut order: wire::Order, change: fn(&mut wire::Stage)) -> Vec<wire::Order> {
+    if let Some(order::Kind::Plan(plan)) = &mut order.kind {
+        plan.stages.iter_mut().for_each(change);
+    }
+    vec![order]
+}
+
 #[test]
 fn adjacent_versions_work_together_whichever_is_newer() {
     let disguise = Disguise {
@@ -85,11 +92,56 @@ fn a_rollback_mends_an_upgrade_that_went_too_far() {
     cluster.executors.remove("clock");
     until("the other executor is given up", || cluster.executor("clock")["state"] == "down");
     assert_eq!(cluster.executor("e1")["state"], "disconnected");
+    assert!(cluster.executor("e1")["reason"].as_str().unwrap().contains("too far apart"));
 
     relay.change(Disguise::default());
     cluster.write("go", "");
     cluster.wait(&job);
     assert_eq!(cluster.lines("attempts"), ["1"]);
+    assert!(cluster.executor("e1")["reason"].is_null());
+}
+
+#[test]
+fn work_goes_only_where_its_capability_is_and_a_reconnection_can_change_that() {
+    let (mut cluster, relay) = cluster_with(Disguise::default(), &[]);
+    cluster.start_executor("old", 8, &[]);
+    let (own, before) = (Version::own(), cluster.executor("e1"));
+    assert_eq!((&before["version"], &before["protocol"]), (&json!(own.release), &json!(own.protocol)));
+    let needs = "--node-selector capability.gangway/teleport=true";
+    let until_excluded = |cluster: &Cluster, job: &str| {
+        until("both executors are said to lack it", || {
+            let excluded = &cluster.json(&["why", job])["waits"][0]["excluded"][0];
+            excluded["count"] == 2
+                && excluded["cause"].as_str().unwrap().contains("capability `teleport` is missing")
+        })
+    };
+    let job = cluster.submit_script(&format!("{needs} --tasks 6"), "true");
+    until_excluded(&cluster, &job);
+
+    relay.change(Disguise {
+        registration: Some(|registration| {
+            (registration.version, registration.protocol) = ("8.0.0".into(), PROTOCOL + 1);
+            registration.capabilities.push("teleport".into());
+        }),
+        // The real executor would refuse the work.
+        order: Some(|order| in_plans(order, |stage| stage.needs.clear())),
+        ..Disguise::default()
+    });
+    cluster.wait(&job);
+    assert!(cluster.tasks(&job).iter().all(|task| task["executor"] == "e1"));
+    let table = cluster.gangway(&["executors"]).ok();
+    assert!(
+        table.lines().any(|line| ["e1", "8.0.0", "teleport"].iter().all(|word| line.contains(word))),
+        "{table}"
+    );
+    assert_eq!(cluster.executor("e1")["labels"], before["labels"]);
+
+    relay.change(Disguise::default());
+    until("it is rolled back", || cluster.executor("e1")["version"] == before["version"]);
+    assert_eq!(cluster.executor("e1")["capabilities"], before["capabilities"]);
+    until_excluded(&cluster, &cluster.submit_script(needs, "true"));
+    Ran::of(cluster.executor_command("e3", "e3").args(["--label", "capability.gangway/teleport=true"]))
+        .fails_with("only Gangway itself can set");
 }
 
 #[tokio::test]
@@ -134,12 +186,6 @@ fn unknown_reports_are_skipped_and_an_unknown_outcome_is_a_failure() {
 
 #[test]
 fn an_executor_refuses_work_that_it_does_not_understand() {
-    fn in_plans(mut order: wire::Order, change: fn(&mut wire::Stage)) -> Vec<wire::Order> {
-        if let Some(order::Kind::Plan(plan)) = &mut order.kind {
-            plan.stages.iter_mut().for_each(change);
-        }
-        vec![order]
-    }
     type Change = fn(wire::Order) -> Vec<wire::Order>;
     let changes: [(Change, &str); 4] = [
         (
