@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::placement::check_key;
 use crate::units::count;
@@ -15,12 +15,11 @@ pub const GPU: &str = "gpu";
 pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Vcores, bytes of memory, and units of named resources.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Amounts {
     pub vcores: u32,
     pub memory: u64,
     /// None of them is zero.
-    #[serde(default)]
     pub named: BTreeMap<String, u32>,
 }
 

@@ -4,9 +4,9 @@ use std::str::FromStr;
 use std::{fmt, io};
 
 use ring::digest::{Context, SHA256};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 impl FromStr for Digest {

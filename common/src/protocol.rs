@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use crate::placement::Traits;
 use crate::plan::Plan;
@@ -17,8 +16,7 @@ use crate::questions::{Answer, Question};
 use crate::{Amounts, AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 
 /// Who an executor is and what it offers.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Registration {
     pub name: String,
     /// Identifies its work folder, which one executor at a time can hold.
@@ -38,7 +36,7 @@ pub struct Registration {
 }
 
 /// The first message of a connection.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Hello {
     pub registration: Registration,
     /// The id that it had, if it is reconnecting.
@@ -52,7 +50,7 @@ pub struct Hello {
 }
 
 /// An attempt that the executor has been given and whose end the scheduler has not yet committed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct HeldAttempt {
     pub id: TaskAttempt,
     pub number: u32,
@@ -62,7 +60,7 @@ pub struct HeldAttempt {
     pub state: HeldState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HeldState {
     /// A member of a gang that has not been started.
     Prepared,
@@ -73,7 +71,7 @@ pub enum HeldState {
 }
 
 /// From the scheduler to an executor.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Order {
     /// Sent before anything else about the job. It replaces all that was sent about the job.
     Job {
@@ -213,7 +211,7 @@ impl Order {
 }
 
 /// Some of a stage's materialized output, on its way from an executor that is to go.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Handover {
     pub job: JobId,
     pub stage: StageId,
@@ -223,7 +221,7 @@ pub struct Handover {
 }
 
 /// Starts one blocking task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Dispatch {
     pub id: TaskAttempt,
     /// Counts this task's attempts, from 1.
@@ -234,7 +232,7 @@ pub struct Dispatch {
 }
 
 /// Where every task of a gang runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GangLayout {
     pub job: JobId,
     pub attempt: AttemptId,
@@ -257,14 +255,14 @@ impl GangLayout {
 }
 
 /// Where a task's materialized output lies.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Location {
     pub executor: ExecutorId,
     pub attempt: AttemptId,
 }
 
 /// From an executor to the scheduler.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Report {
     Answered {
         job: JobId,
@@ -310,8 +308,8 @@ pub enum Report {
     Unreadable(String),
 }
 
-/// What an attempt's processes used. A stored format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What an attempt's processes used.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     pub peak_memory_kib: u32,
     pub cpu_seconds: f32,
@@ -319,7 +317,7 @@ pub struct Usage {
 }
 
 /// The next piece of what a task wrote.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Output {
     pub id: TaskAttempt,
     pub stream: Stream,
@@ -331,13 +329,13 @@ pub fn log_note(text: &str) -> String {
     format!("\n[gangway: {text}]\n")
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     Stdout,
     Stderr,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// `digest` is a hash of the task's stdout, which tells whether a rerun wrote the same.
     Succeeded {
@@ -364,7 +362,7 @@ pub enum Outcome {
 const CUT_OFF: &str = ", probably because a reader such as `head` cut a writer off; \
     to allow that, write `{ WRITER || [ $? = 141 ]; } | head`";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
     #[error("exited with code {0}{hint}", hint = if *.0 == 141 { CUT_OFF } else { "" })]
     Exit(i32),

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Digest;
 use crate::plan::RemoteFile;
 
 /// In the order in which they are asked. Each can depend on the answers before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Question {
     /// What the URIs of `artifacts` hold now. Every task then gets just that.
     Artifacts,
@@ -23,8 +21,7 @@ pub enum Question {
     Manifest,
 }
 
-/// A stored format, like the types that it holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Answer {
     Artifacts(Arc<[Digest]>),
     Items(Arc<[String]>),
@@ -53,7 +50,7 @@ impl Answer {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Input {
     pub files: Vec<InputFile>,
     /// Tasks get equal shares of the files' bytes. Where that would have one begin inside a file that can
@@ -64,7 +61,7 @@ pub struct Input {
 }
 
 /// A file as it was when its stage's `input` was resolved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct InputFile {
     pub origin: Origin,
     pub size: u64,
@@ -72,7 +69,7 @@ pub struct InputFile {
 }
 
 /// Paths are bytes, since they need not be UTF-8.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     Path {
         path: Vec<u8>,
@@ -88,7 +85,7 @@ pub enum Origin {
 pub const CHANGED: &str =
     "it has changed since `input` was resolved; to read it as it is now, submit the job again";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ObjectVersion {
     pub size: u64,
     pub e_tag: Option<String>,
@@ -96,7 +93,7 @@ pub struct ObjectVersion {
     pub id: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Compression {
     Gzip,
     Zstd,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::labels::{Labels, check_key};
 
 /// All its requirements must hold. An empty one matches nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Term(pub Vec<Requirement>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

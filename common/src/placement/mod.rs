@@ -8,7 +8,7 @@ mod taints;
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use affinity::{Operator, Requirement, Term};
 pub use capabilities::parse_own_label;
@@ -19,7 +19,7 @@ pub use taints::{Effect, Taint, Toleration};
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// What an executor shows to [`Rules`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -47,7 +47,7 @@ impl Traits {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Rules {
     pub node_selector: Labels,
     /// If there are any, one must match.

@@ -8,30 +8,27 @@ use serde::{Deserialize, Serialize};
 use crate::StageId;
 
 /// An input of a stage: the stdout of `writer`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Edge {
     pub writer: StageId,
     pub partition: Partition,
     pub records: Records,
     pub materialize: bool,
     /// What `hash` goes by, if not the whole record.
-    #[serde(default)]
     pub key: Option<String>,
-    #[serde(default)]
     pub separator: Option<u8>,
     /// In upper case. A named input does not arrive on stdin.
-    #[serde(default)]
     pub name: Option<String>,
 }
 
 /// Names an edge from its writer's side: entry `edge` of the `from` list of `stage`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reader {
     pub stage: StageId,
     pub edge: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Partition {
     Hash,

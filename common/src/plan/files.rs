@@ -2,14 +2,13 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use url::Url;
 
 use crate::Digest;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Artifact {
-    #[serde(rename = "source")]
     pub remote: RemoteFile,
     /// Where it goes in the task's folder: the file's path, or the folder that it is unpacked into.
     pub path: String,
@@ -17,7 +16,7 @@ pub struct Artifact {
 }
 
 /// A file that an executor has to fetch.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum RemoteFile {
     /// With the digest that it must have, once that is known.
     Uri(String, Option<Digest>),
@@ -99,14 +98,14 @@ pub fn is_archive(name: &str) -> bool {
 }
 
 /// Where a stage's results go.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Destination {
     pub folder: String,
     pub overwrite: bool,
 }
 
 /// The items of a stage that has a task for each.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Each {
     List(Vec<String>),
     Glob(Vec<String>),

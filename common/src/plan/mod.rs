@@ -27,7 +27,7 @@ use crate::{Amounts, Digest, StageId};
 /// Stands for the submitter's stdin, in `input` and in `each`.
 pub const STDIN: &str = "-";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub name: String,
     pub mode: Mode,
@@ -36,7 +36,6 @@ pub struct Plan {
     pub on_failure: OnFailure,
     pub stages: Vec<Stage>,
     /// The upload that holds the submitter's stdin.
-    #[serde(default)]
     pub stdin: Option<Digest>,
 }
 
@@ -48,7 +47,7 @@ pub enum Mode {
     Pipelined,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnFailure {
     #[default]
@@ -56,8 +55,7 @@ pub enum OnFailure {
     Continue,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stage {
     pub name: String,
     pub run: Run,
@@ -100,7 +98,7 @@ pub struct Stage {
     pub workdir: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Run {
     Script(String),
     Arguments(Vec<String>),
