@@ -98,16 +98,12 @@ impl Cluster {
             for decision in decisions.drain(..) {
                 self.handle(self.job_of(&decision), |cluster| cluster.carry_out(decision));
             }
-            if self.agenda.is_clear() {
-                for timer in [Timer::Pools, Timer::Handovers] {
-                    if self.agenda.timers().take_if_due(timer, now) {
-                        self.handle(None, |cluster| cluster.fire(timer, now));
-                    }
-                }
+            if !self.agenda.is_clear() {
+                continue;
             }
-            if self.agenda.is_clear() {
-                return;
-            }
+            // These can make an executor available again, so the offers follow them once more.
+            let Some(timer) = self.agenda.timers().pop_due_after_offers(now) else { return };
+            self.handle(None, |cluster| cluster.fire(timer, now));
         }
     }
 
@@ -226,9 +222,11 @@ impl Cluster {
             return queues.offer(&jobs[id], leader, fleet, blame, admission, agenda);
         }
         queues.withdraw(region, admission);
-        let job = &jobs[id];
-        if job[leader].is_settled() && job.is_active() && questions.are_all_answered(job, leader) {
-            jobs.complete(region, agenda);
+        if jobs[id].is_active() && jobs[id][leader].is_settled() {
+            jobs.release_spent_output(region, agenda);
+            if questions.are_all_answered(&jobs[id], leader) {
+                jobs.note_complete(region, agenda);
+            }
         }
         let may_be_running = self.attempts.of(id).next().is_some() || fleet.recovery().doubts_job(id);
         if !may_be_running && jobs[id].has_nothing_to_start() {

@@ -33,12 +33,8 @@ pub(crate) enum Timer {
     Handovers,
 }
 
-impl Timer {
-    /// These judge by what is left once work has been placed, so they are taken by name after the offers.
-    fn follows_offers(self) -> bool {
-        matches!(self, Timer::Pools | Timer::Handovers)
-    }
-}
+/// These judge by what is left once work has been placed, so they come after the offers, in this order.
+const AFTER_OFFERS: [Timer; 2] = [Timer::Pools, Timer::Handovers];
 
 /// Each timer is set for one time at most. Those of the same time come due in the order of their setting.
 #[derive(Default)]
@@ -79,13 +75,12 @@ impl Timers {
         Some((timer, at))
     }
 
-    /// Takes this timer if it is due, and returns whether it was.
-    pub fn take_if_due(&mut self, timer: Timer, now: Time) -> bool {
-        let is_due = self.places.get(&timer).is_some_and(|&(at, _)| at <= now);
-        if is_due {
-            self.cancel(timer);
-        }
-        is_due
+    /// Takes the next timer that is due after the offers.
+    pub fn pop_due_after_offers(&mut self, now: Time) -> Option<Timer> {
+        let is_due = |timer: &Timer| self.places.get(timer).is_some_and(|&(at, _)| at <= now);
+        let timer = AFTER_OFFERS.into_iter().find(is_due)?;
+        self.cancel(timer);
+        Some(timer)
     }
 
     /// While no offers are made, the timers that follow them do not count.
@@ -95,7 +90,7 @@ impl Timers {
 
     fn first(&self, with_followers: bool) -> Option<(Timer, Time)> {
         let mut all = self.in_order.iter().map(|(&(at, _), &timer)| (timer, at));
-        all.find(|(timer, _)| with_followers || !timer.follows_offers())
+        all.find(|(timer, _)| with_followers || !AFTER_OFFERS.contains(timer))
     }
 }
 
@@ -131,12 +126,12 @@ mod tests {
     }
 
     #[test]
-    fn a_timer_that_follows_the_offers_waits_until_it_is_taken_by_name() {
+    fn a_timer_that_follows_the_offers_waits_for_them() {
         let mut timers = Timers::default();
         timers.set(Timer::Pools, Time(1));
         timers.set(Timer::Gathering, Time(3));
         assert_eq!((timers.pop_due(Time(2)), timers.next_deadline(false)), (None, Some(Time(3))));
-        assert!(timers.take_if_due(Timer::Pools, Time(2)));
-        assert!(!timers.take_if_due(Timer::Pools, Time(2)));
+        assert_eq!(timers.pop_due_after_offers(Time(2)), Some(Timer::Pools));
+        assert_eq!(timers.pop_due_after_offers(Time(2)), None);
     }
 }

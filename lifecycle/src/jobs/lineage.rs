@@ -18,7 +18,8 @@ pub(super) fn spent_by(job: &Job, settled: StageId) -> BTreeSet<StageId> {
     let writers = |stage: StageId| job.plan()[stage].from.iter().map(|edge| edge.writer);
     let read = writers(settled).filter(|&writer| job.is_read(writer));
     let candidates = read.flat_map(|writer| writers(writer).chain([writer]));
-    candidates.filter(|&stage| job.is_spent(stage)).collect()
+    // Its own readers can be done already, if it has run again.
+    candidates.chain([settled]).filter(|&stage| job.is_spent(stage)).collect()
 }
 
 /// The producers whose output these tasks of `stage` would miss.

@@ -36,8 +36,7 @@ fn the_last_failure_of_a_task_stops_its_job_and_a_retry_starts_it_afresh() {
 fn lost_output_is_made_again_and_undoes_its_readers_only_if_it_comes_out_otherwise() {
     for (digest, reader) in [(1, TaskState::Succeeded), (2, TaskState::Pending)] {
         let mut floor = Floor::new();
-        let job = floor
-            .submit("{name: a, run: a}, {name: b, tasks: 2, from: [{stage: a, materialize: true}], run: b}");
+        let job = floor.submit("{name: a, run: a}, {name: b, tasks: 2, from: a, partition: spread, run: b}");
         floor.succeed(job, task(0, 0), HERE);
         floor.succeed(job, task(1, 0), HERE);
         floor.jobs.lose_outputs(job, HERE, &mut floor.agenda);
