@@ -223,10 +223,8 @@ impl Cluster {
         }
         queues.withdraw(region, admission);
         if jobs[id].is_active() && jobs[id][leader].is_settled() {
-            jobs.release_spent_output(region, agenda);
-            if questions.are_all_answered(&jobs[id], leader) {
-                jobs.note_complete(region, agenda);
-            }
+            questions.raise(&jobs[id], leader);
+            jobs.note_settled(region, agenda);
         }
         let may_be_running = self.attempts.of(id).next().is_some() || fleet.recovery().doubts_job(id);
         if !may_be_running && jobs[id].has_nothing_to_start() {

@@ -70,10 +70,12 @@ pub(super) fn after_running(job: &Job, TaskId { stage, index }: TaskId, agenda: 
     }
 }
 
-/// For a stage that nothing has to wait for any more.
-pub(super) fn after_completion(job: &Job, stage: StageId, agenda: &mut Agenda) {
-    for &later in job.graph().downstream(stage).iter().filter(|&&later| !job[later].is_settled()) {
-        agenda.mark_changed(job.region_id(later));
+/// For a stage that has nothing left to run. It is looked at again once its manifest, if any, is written.
+pub(super) fn after_settling(job: &Job, stage: StageId, agenda: &mut Agenda) {
+    if job.is_complete(stage) {
+        for &later in job.graph().downstream(stage).iter().filter(|&&later| !job[later].is_settled()) {
+            agenda.mark_changed(job.region_id(later));
+        }
     }
 }
 

@@ -227,20 +227,16 @@ impl Jobs {
         }
     }
 
-    /// For a region that has nothing left to run.
-    pub fn release_spent_output(&mut self, RegionId { job: id, leader }: RegionId, agenda: &mut Agenda) {
+    /// For a region that has nothing left to run. What waits for it may be ready, and what it has read may go.
+    pub fn note_settled(&mut self, RegionId { job: id, leader }: RegionId, agenda: &mut Agenda) {
         for &stage in self[id].region(leader).iter() {
+            marks::after_settling(&self[id], stage, agenda);
             for spent in lineage::spent_by(&self[id], stage) {
                 if self.mark_gone(id, spent, |_| true, agenda) {
                     agenda.announce(Consequence::OutputSpent(id, spent));
                 }
             }
         }
-    }
-
-    /// For a region that nothing has to wait for any more.
-    pub fn note_complete(&self, RegionId { job, leader }: RegionId, agenda: &mut Agenda) {
-        self[job].region(leader).iter().for_each(|&stage| marks::after_completion(&self[job], stage, agenda));
     }
 
     /// Notes that a client has been given the job's output up to `end`, so that it must not change.

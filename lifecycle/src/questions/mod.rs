@@ -41,22 +41,22 @@ impl Questions {
         self.book.unanswered().filter_map(|(job, stage)| Some(jobs.active(job)?.region_id(stage))).collect()
     }
 
-    /// Has the region's next questions asked. Returns whether it has none.
-    pub fn are_all_answered(&mut self, job: &Job, leader: StageId) -> bool {
+    /// Has the region's next questions asked. Returns whether it has any.
+    pub fn raise(&mut self, job: &Job, leader: StageId) -> bool {
         let region = job.region(leader);
         // A region of many stages is gone through once for each kind of question, and not for each answer.
         if let [_, .., last] = *region
             && self.book.under_way(job.id(), leader, last).any(|stage| job.leader(stage) == leader)
         {
-            return false;
+            return true;
         }
         // All of one kind before any of the next, since one stage's items can decide another's tasks.
         let Some(first) = region.iter().filter_map(|&stage| job.open_question(stage)).min() else {
-            return true;
+            return false;
         };
         let next = region.iter().filter(|&&stage| job.open_question(stage) == Some(first));
         next.for_each(|&stage| self.book.raise(job.id(), stage));
-        false
+        true
     }
 
     pub fn ask(

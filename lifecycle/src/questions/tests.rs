@@ -16,7 +16,7 @@ fn ask(questions: &mut Questions, floor: &mut Floor) -> Vec<ExecutorId> {
 
 fn job_with_a_question(floor: &mut Floor, questions: &mut Questions) -> JobId {
     let job = floor.submit("{name: a, each: {glob: '/data/*'}, run: a}");
-    assert!(!questions.are_all_answered(&floor.jobs[job], STAGE));
+    assert!(questions.raise(&floor.jobs[job], STAGE));
     job
 }
 
@@ -31,7 +31,7 @@ fn a_question_waits_for_an_executor_and_goes_to_another_if_that_one_is_lost() {
     let second = floor.executor("b");
     floor.fleet.disconnect(first, &mut floor.agenda);
     questions.forget_executor(first, &floor.jobs, &mut floor.agenda);
-    assert!(!questions.are_all_answered(&floor.jobs[job], STAGE));
+    assert!(questions.raise(&floor.jobs[job], STAGE));
     assert_eq!(ask(&mut questions, &mut floor), [second]);
     assert!(!questions.close(first, &floor.jobs[job], STAGE, &mut floor.agenda));
     assert!(questions.close(second, &floor.jobs[job], STAGE, &mut floor.agenda));

@@ -87,7 +87,7 @@ pub(crate) fn get_ready(
     let job = &jobs[region.job];
     job.is_active()
         && stages.iter().all(|&stage| job.has_prerequisites(stage))
-        && questions.are_all_answered(job, leader)
+        && !questions.raise(job, leader)
 }
 
 /// Tasks that are in doubt after a restart count as running.
