@@ -80,6 +80,7 @@ impl Cluster {
         while let Some((timer, due)) = self.agenda.timers().pop_due(now) {
             self.handle(None, |cluster| cluster.fire(timer, due));
         }
+        self.jobs.remove_surplus(&mut self.agenda);
         loop {
             while let Some(region) = self.agenda.next_changed() {
                 self.handle(Some(region.job), |cluster| cluster.review(region));

@@ -350,6 +350,13 @@ impl Jobs {
         true
     }
 
+    /// The oldest go in the step after the one that has made them too many, so that the driver sees each finish.
+    pub fn remove_surplus(&mut self, agenda: &mut Agenda) {
+        if self.retention.has_too_many(agenda.settings()) {
+            self.remove_expired(agenda);
+        }
+    }
+
     pub fn remove_expired(&mut self, agenda: &mut Agenda) {
         while let Some(id) = self.retention.pop_expired(agenda.now(), agenda.settings()) {
             self.remove(id, agenda);

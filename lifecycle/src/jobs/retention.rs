@@ -35,15 +35,15 @@ impl Retention {
     }
 
     pub fn next_expiry(&self, settings: &Settings) -> Time {
-        match self.finished.first() {
-            None => Time::NEVER,
-            Some(&(at, _)) if self.finished.len() > settings.kept_jobs => at,
-            Some(&(at, _)) => at + settings.retention,
-        }
+        self.finished.first().map_or(Time::NEVER, |&(at, _)| at + settings.retention)
+    }
+
+    pub fn has_too_many(&self, settings: &Settings) -> bool {
+        self.finished.len() > settings.kept_jobs
     }
 
     pub fn pop_expired(&mut self, now: Time, settings: &Settings) -> Option<JobId> {
-        while self.next_expiry(settings) <= now {
+        while self.has_too_many(settings) || self.next_expiry(settings) <= now {
             let (_, job) = self.finished.pop_first()?;
             if !self.held.contains(&job) {
                 return Some(job);
