@@ -78,7 +78,11 @@ impl Cluster {
     pub fn revive_offers(&mut self) {
         let (now, mut decisions) = (self.now(), Vec::new());
         while let Some((timer, due)) = self.agenda.timers().pop_due(now) {
-            self.handle(None, |cluster| cluster.fire(timer, due));
+            let job = match timer {
+                Timer::Acceptance(gang) | Timer::Linger(gang) => self.attempts.job_of(gang),
+                _ => None,
+            };
+            self.handle(job, |cluster| cluster.fire(timer, due));
         }
         self.jobs.remove_surplus(&mut self.agenda);
         loop {
@@ -123,7 +127,7 @@ impl Cluster {
 
     /// The job that was being worked on, if a call has panicked in the middle of that.
     pub fn job_in_hand(&self) -> Option<JobId> {
-        self.in_hand
+        self.in_hand.or(self.questions.job_in_hand())
     }
 
     /// Does one piece of work, and then tells each room what that has changed in the others.
@@ -471,6 +475,11 @@ impl Cluster {
         self.handle(Some(id), |cluster| cluster.jobs.stop(id, Ending::Failed(cause), &mut cluster.agenda));
     }
 
+    /// As [`Self::fail`], and the job cannot be retried.
+    pub fn set_aside(&mut self, id: JobId, cause: String) {
+        self.handle(Some(id), |cluster| cluster.jobs.stop(id, Ending::SetAside(cause), &mut cluster.agenda));
+    }
+
     /// Fails a running task for good, whatever it goes on to report.
     pub fn fail_task(&mut self, id: TaskAttempt, failure: Failure) {
         self.handle(Some(id.job), |Cluster { agenda, jobs, fleet, attempts, .. }| {
@@ -693,9 +702,11 @@ impl Cluster {
 /// Rebuilding from what an earlier scheduler journaled, in this order.
 impl Cluster {
     /// Each job's records must come in their order. Time moves up to theirs, in case the clock was set back.
+    ///
+    /// A panic here has touched no other job, and another `Submitted` replaces this one whole.
     pub fn restore_record(&mut self, id: JobId, record: Record) {
         self.set_time(record.time().unwrap_or(Time::ZERO));
-        self.handle(Some(id), |cluster| cluster.jobs.restore(id, record));
+        self.jobs.restore(id, record);
     }
 
     pub fn restore_executor(&mut self, id: ExecutorId, stored: StoredExecutor, reports: u64) {

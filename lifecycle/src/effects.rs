@@ -41,6 +41,13 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn job(&self) -> Option<JobId> {
+        match *self {
+            Change::Job(job, _) | Change::JobRemoved(job) => Some(job),
+            Change::Executor(..) | Change::ExecutorRemoved(_) | Change::Launch(..) => None,
+        }
+    }
+
     /// Whether later orders rely on it, and so must wait for its commit.
     pub(crate) fn holds_orders(&self) -> bool {
         match self {

@@ -34,6 +34,8 @@ pub use effects::{Change, Departure, Effects, StoredExecutor, StoredLaunch};
 pub use fleet::{ExecutorState, Fault, Fleet, JoinError, Welcome};
 pub use gate::{Batch, Gate, Reports};
 pub use jobs::{Job, JobState, Note, Progress, RetryError, SubmitError, Task, TaskState, failed_task};
+#[cfg(debug_assertions)]
+pub use record::BEFORE_EACH_RECORD;
 pub use record::{Cause, Dispatched, End, Ending, Raise, Record, Verdict};
 pub use settings::Settings;
 pub use why::{Prospects, Reason, Waiting};

@@ -96,6 +96,10 @@ pub enum Record {
     },
 }
 
+/// Lets tests of the service make the core panic. A release build has no such hook.
+#[cfg(debug_assertions)]
+pub static BEFORE_EACH_RECORD: std::sync::OnceLock<fn(&Plan, &Record)> = std::sync::OnceLock::new();
+
 impl Record {
     /// Whether later orders rely on it, and so must wait for its commit.
     pub(crate) fn holds_orders(&self) -> bool {
@@ -211,6 +215,8 @@ pub enum Verdict {
 pub enum Ending {
     Failed(String),
     Cancelled,
+    /// It has failed because it made the core panic. Its state is not to be trusted, so it never runs again.
+    SetAside(String),
 }
 
 /// New limits for the stages that failed. Other stages keep theirs where those are higher.

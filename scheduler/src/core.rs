@@ -1,12 +1,11 @@
 //! All the state that the driver owns: the cluster, the index of output, and who is listening.
 
-use anyhow::Context;
 use gangway_common::protocol::{Hello, Report};
-use gangway_common::{ExecutorId, JobId, Time};
-use gangway_lifecycle::{Change, Cluster, Gate, JoinError, Record};
+use gangway_common::{ExecutorId, JobId};
+use gangway_lifecycle::{Change, Cluster, Effects, Gate, JoinError, Record};
 use gangway_proto::session::Down;
 use rustc_hash::FxHashMap;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
 use crate::commit::OutputBatch;
@@ -14,15 +13,16 @@ use crate::config::{Config, PARKING};
 use crate::credentials::Credentials;
 use crate::disk::Disk;
 use crate::holds::Holds;
-use crate::journal::{Entry, Journal};
 use crate::metrics::Metrics;
-use crate::output::{Index, Intake, Writer};
+use crate::output::{Index, Intake};
+use crate::panics::{self, Panic};
+use crate::restore::Restored;
 use crate::sessions::{Outlet, SessionId, Sessions};
 use crate::storage::Storage;
 use crate::timeline::Timeline;
 
-/// Answers a client. It is given the error if the commit failed.
-pub type Reply = Box<dyn FnOnce(Result<(), &Status>) + Send>;
+/// Tells a caller that its call is committed, or why it is not.
+pub type Reply = oneshot::Sender<Result<(), Status>>;
 
 pub struct Core {
     pub cluster: Cluster,
@@ -38,6 +38,8 @@ pub struct Core {
     pub cluster_id: String,
     watchers: FxHashMap<JobId, Watchers>,
     intake: Intake,
+    /// The job whose output is being worked on, which is to blame for a panic there.
+    output_in_hand: Option<JobId>,
 }
 
 #[derive(Default)]
@@ -53,59 +55,27 @@ pub struct Subscription {
 }
 
 impl Core {
-    /// Reads the journal, and claims a new epoch in it.
-    pub fn restore(
+    pub fn new(
+        Restored { mut cluster, output, changes }: Restored,
         config: &Config,
         storage: &Storage,
-        now: impl Fn() -> Time,
-    ) -> anyhow::Result<(Core, Journal)> {
-        let name = storage.journal_name(&config.state_dir);
-        let read = || {
-            let mut journal = storage.open_journal(&config.state_dir)?;
-            let mut cluster = Cluster::new(config.settings, journal.epoch, now());
-            config.pools.iter().for_each(|pool| cluster.add_pool(pool.settings.clone()));
-            let mut output = Index::default();
-            journal.replay(|job, entry| match entry {
-                Entry::Record(record) => {
-                    output.note_retry(job, &record);
-                    cluster.restore_record(job, record);
-                }
-                Entry::Chunk(chunk) => output.restore_old(job, chunk),
-            })?;
-            for (key, row) in journal.tapes() {
-                let job = cluster.job(key.0).filter(|job| !job.is_finished());
-                let may_be_running = |Writer { task, attempt, .. }| {
-                    job.is_some_and(|job| job[task.stage].task(task.index).attempt < attempt)
-                };
-                output.restore(key, row?, may_be_running);
-            }
-            output.end_restoring();
-            // Executors' timeouts run from when they can first be heard.
-            cluster.set_time(now());
-            for (id, stored, reports) in journal.executors()? {
-                cluster.restore_executor(id, stored, reports);
-            }
-            for (name, stored) in journal.launches()? {
-                cluster.restore_launch(name, stored);
-            }
-            cluster.resume(journal.last_job);
-            anyhow::Ok((journal, cluster, output))
-        };
-        let (mut journal, mut cluster, mut output) = read().with_context(|| format!("cannot open {name}"))?;
-        journal.begin().with_context(|| format!("cannot write {name}"))?;
-        storage.begin(&config.state_dir, &journal, &mut output)?;
-        let cluster_id = journal.cluster_id();
+        cluster_id: String,
+        metrics: Metrics,
+    ) -> Core {
         if let Some(objects) = &config.objects {
             cluster.set_parking(objects.join(&cluster_id).join(PARKING).to_string());
         }
-        let core = Core {
+        let (mut gate, effects) = (Gate::default(), Effects { changes, ..Effects::default() });
+        metrics.count(&cluster, &effects);
+        gate.add(effects.changes, Vec::new(), true);
+        Core {
             holds: Holds::after_a_restart(&mut cluster),
             cluster,
             output,
             sessions: Sessions::default(),
-            metrics: Metrics::default(),
+            metrics,
             timeline: Timeline::default(),
-            gate: Gate::default(),
+            gate,
             batch: OutputBatch::default(),
             launches_changed: watch::Sender::default(),
             cluster_id,
@@ -115,8 +85,23 @@ impl Core {
                 config.output_quota,
                 !storage.is_shared(),
             ),
-        };
-        Ok((core, journal))
+            output_in_hand: None,
+        }
+    }
+
+    /// After an error, only the gate and `batch` may still be used.
+    pub fn guard<T>(&mut self, work: impl FnOnce(&mut Core) -> T) -> Result<T, Panic> {
+        panics::catch(|| work(self))
+            .map_err(|panic| Panic { job: self.cluster.job_in_hand().or(self.output_in_hand), ..panic })
+    }
+
+    /// A panic in `call` can have changed nothing. So it is only an error, for which no job is blamed.
+    pub fn look<T>(&self, call: impl FnOnce(&Core) -> Result<T, Status>) -> Result<T, Status> {
+        panics::catch(|| call(self)).unwrap_or_else(|panic| {
+            self.metrics.panics.inc();
+            tracing::error!("a call that only reads has failed, because {panic}");
+            Err(Status::from(&panic))
+        })
     }
 
     pub fn greet(
@@ -151,7 +136,9 @@ impl Core {
     pub fn report(&mut self, executor: ExecutorId, number: u64, report: Report) {
         if let Some(output) = self.cluster.report(executor, number, report) {
             self.notify(output.id.job);
+            self.output_in_hand = Some(output.id.job);
             self.intake.keep(&mut self.cluster, &mut self.output, output);
+            self.output_in_hand = None;
         }
     }
 
@@ -180,7 +167,9 @@ impl Core {
             self.sessions.queue(executor, Down::Order(order));
         }
         for change in &effects.changes {
+            self.output_in_hand = change.job();
             self.output.follow(&self.cluster, change);
+            self.output_in_hand = None;
             match *change {
                 Change::Job(job, Record::Submitted { .. }) => tracing::debug!(%job, "job submitted"),
                 Change::Job(job, Record::Finished(_)) => {
@@ -194,7 +183,8 @@ impl Core {
             }
         }
         effects.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.output.save_into(&mut self.batch.output);
+        // Last and all at once, so that what is committed after a panic is whole.
+        self.batch.output.append(self.output.take_unsaved());
         if !self.batch.is_empty() {
             self.gate.add_other(self.batch.is_bulky());
         }

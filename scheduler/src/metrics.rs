@@ -14,6 +14,7 @@ pub struct Metrics {
     finished: Family<Label, Counter>,
     submitted: Counter,
     fallbacks: Counter,
+    pub panics: Counter,
     pub scheduling: Histogram,
     pub commits: Histogram,
 }
@@ -30,6 +31,7 @@ impl Default for Metrics {
             finished: Family::default(),
             submitted: Counter::default(),
             fallbacks: Counter::default(),
+            panics: Counter::default(),
             scheduling: latencies(),
             commits: latencies(),
         };
@@ -80,6 +82,7 @@ impl Metrics {
         registry.register_with_unit("commit", "One write of the journal", Unit::Seconds, own.commits);
         registry.register("jobs_submitted", "Jobs that were accepted", own.submitted);
         registry.register("jobs_finished", "Jobs that have ended", own.finished);
+        registry.register("panics", "Bugs that the scheduler has met and survived", own.panics);
         registry.register("fallbacks", "Pipelined regions that fell back to blocking", own.fallbacks);
     }
 }

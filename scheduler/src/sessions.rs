@@ -61,6 +61,10 @@ impl Sessions {
         self.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.name_schedulers(id));
     }
 
+    pub fn schedulers(&self) -> &[String] {
+        &self.schedulers
+    }
+
     pub fn name_schedulers(&mut self, id: ExecutorId) {
         if !self.schedulers.is_empty() {
             self.queue(id, Down::Schedulers(self.schedulers.clone()));

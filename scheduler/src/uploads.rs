@@ -165,7 +165,7 @@ impl Uploads {
     pub async fn sweep(self, handle: Handle) {
         loop {
             if self.dir.exists()
-                && let Ok(used) = handle.ask(|core| Ok(in_use(core))).await
+                && let Ok(used) = handle.read(|core| Ok(in_use(core))).await
             {
                 let uploads = self.clone();
                 _ = on_disk(move || uploads.delete_unused(&used))

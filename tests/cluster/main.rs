@@ -18,6 +18,8 @@ mod large_jobs;
 mod logs;
 mod messages;
 mod offers;
+#[cfg(debug_assertions)]
+mod panics;
 mod placement;
 mod pools;
 mod processes;

@@ -10,6 +10,7 @@ import threading
 import time
 
 import pytest
+import urllib3
 from conftest import ROOT, free_port, until
 from servers import PASSWORD, SECRET, Relay, sql
 
@@ -209,6 +210,35 @@ def test_a_cluster_moves_to_postgres_with_its_jobs_output_tokens_and_running_tas
     assert cluster.access.read_text() == access
 
 
+def metric(cluster, address, name):
+    access = json.loads(cluster.access.read_text())
+    (host, port), headers = address.split(":"), {"authorization": f"Bearer {access['token']}"}
+    pool = urllib3.HTTPSConnectionPool(host, int(port), ca_cert_data=access["ca"])
+    page = pool.request("GET", "/metrics", headers=headers).data.decode()
+    return int(next(line.split()[1] for line in page.splitlines() if line.startswith(f"gangway_{name} ")))
+
+
+def test_a_job_that_makes_the_core_panic_costs_neither_the_leader_nor_its_standby(cluster, postgres):
+    """Only a debug build has the trap."""
+    cluster.env["GANGWAY_TEST_TRAP"] = str(cluster.folder / "trap")
+    pair = Pair(cluster, postgres.new_database()).start_both()
+    cluster.start_executor("e1", "--vcores=2")
+    held = cluster.submit("--", "sh", "-c", "echo started >> starts; until [ -e done ]; do sleep 0.1; done; echo held")
+    until("it runs", (cluster.folder / "starts").exists)
+    leader, term = pair.leader(), sql(pair.url, "SELECT term FROM gangway_leader")
+    (cluster.folder / "trap").write_text("Started")
+    job = cluster.submit("--env=TRAPPED=yes", "--", "true")
+    assert "it was set aside" in cluster.attempt("wait", job).stderr
+    assert sql(pair.url, "SELECT term FROM gangway_leader") == term
+    assert [metric(cluster, pair.addresses[leader], name) for name in ["panics_total", "jobs_set_aside"]] == [2, 1]
+    cluster.kill(leader)
+    assert "it was set aside" in cluster.attempt("wait", job).stderr
+    standby = pair.addresses[pair.leader()]
+    assert [metric(cluster, standby, name) for name in ["panics_total", "jobs_set_aside"]] == [0, 1]
+    (cluster.folder / "done").touch()
+    assert cluster.gangway("output", held) == "held\n" and lines(cluster.folder / "starts") == ["started"]
+
+
 def restored(postgres, dump):
     """Never make these dumps again: they stand for what users have stored. Only their secrets were taken out."""
     url = postgres.new_database()
@@ -286,6 +316,7 @@ def test_the_cluster_tests_pass_on_postgres(postgres):
         "results::",
         "artifacts::",
         "handover::",
+        "panics::",
     ]
     tests += ["--skip=a_folder_is_uploaded", "--skip=under_a_low_descriptor_limit"]
     subprocess.run(tests, cwd=ROOT, env=os.environ | {"GANGWAY_TEST_STORE": postgres.url}, check=True)

@@ -38,6 +38,8 @@ pub enum RetryError {
     Unfinished,
     #[error("it succeeded, so there is nothing to run again")]
     Succeeded,
+    #[error("it was set aside, so what is known of it cannot be trusted; submit it again")]
+    SetAside,
     #[error("{}", SubmitError::TOO_MANY_NAMES)]
     TooManyNames,
 }

@@ -122,7 +122,7 @@ impl Job {
     pub fn state(&self) -> JobState {
         match &self.phase {
             Phase::Finished(_, None) => JobState::Succeeded,
-            Phase::Finished(_, Some(Ending::Failed(_))) => JobState::Failed,
+            Phase::Finished(_, Some(Ending::Failed(_) | Ending::SetAside(_))) => JobState::Failed,
             Phase::Finished(_, Some(Ending::Cancelled)) => JobState::Cancelled,
             _ if self.started_at.is_some() => JobState::Running,
             _ => JobState::Queued,
@@ -153,6 +153,10 @@ impl Job {
             Phase::Stopping(ending) => Some(ending),
             Phase::Finished(_, ending) => ending.as_ref(),
         }
+    }
+
+    pub fn is_set_aside(&self) -> bool {
+        matches!(self.ending(), Some(Ending::SetAside(_)))
     }
 
     /// Whether it may still start tasks.
@@ -366,7 +370,11 @@ impl Job {
 
     /// The executors that keep its materialized output now that it has finished, in case it is retried.
     pub(crate) fn shelvers(&self) -> BTreeSet<ExecutorId> {
-        if self.state() == JobState::Failed { self.holders() } else { BTreeSet::new() }
+        if self.state() == JobState::Failed && !self.is_set_aside() {
+            self.holders()
+        } else {
+            BTreeSet::new()
+        }
     }
 
     pub(super) fn replace_rules(&mut self, stage: StageId, rules: RulesId) -> RulesId {
@@ -393,6 +401,10 @@ impl Job {
 
     /// Returns the stages that the record does not name, and whose tasks it has skipped or regrouped.
     pub(super) fn apply(&mut self, record: &Record) -> Vec<StageId> {
+        #[cfg(debug_assertions)]
+        if let Some(hook) = crate::record::BEFORE_EACH_RECORD.get() {
+            hook(&self.plan, record);
+        }
         match *record {
             Record::Submitted { .. } => {}
             Record::Started(at) => self.started_at = Some(at),

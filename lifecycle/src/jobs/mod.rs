@@ -322,6 +322,9 @@ impl Jobs {
         if self[id].state() == JobState::Succeeded {
             return Err(RetryError::Succeeded);
         }
+        if self[id].is_set_aside() {
+            return Err(RetryError::SetAside);
+        }
         hold_rules(self.job_mut(id), admission).map_err(|_| RetryError::TooManyNames)?;
         self.retention.remove(id, finished_at);
         self.record(id, Record::Retried { raise, at: agenda.now() }, agenda);

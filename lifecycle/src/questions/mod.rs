@@ -25,6 +25,7 @@ pub(crate) struct Questions {
     book: Book,
     /// What each executor is at work on, whether or not the answer is still wanted.
     at_work: BTreeMap<ExecutorId, BTreeSet<(JobId, StageId)>>,
+    in_hand: Option<JobId>,
 }
 
 impl Questions {
@@ -68,6 +69,7 @@ impl Questions {
         agenda: &mut Agenda,
     ) {
         while let Some((id, stage)) = self.book.next_due() {
+            self.in_hand = Some(id);
             let Some(job) = jobs.get(id) else { continue };
             let Some(question) = job.open_question(stage).filter(|_| job.is_active()) else {
                 self.book.skip(id);
@@ -84,6 +86,12 @@ impl Questions {
             briefings.send_answers(executor, job, stage, agenda);
             agenda.order(executor, Order::Ask { job: id, stage, question });
         }
+        self.in_hand = None;
+    }
+
+    /// The job whose question was being asked, if [`Self::ask`] has panicked.
+    pub fn job_in_hand(&self) -> Option<JobId> {
+        self.in_hand
     }
 
     /// Returns whether the job still wanted an answer from this executor.

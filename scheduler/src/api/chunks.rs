@@ -66,19 +66,27 @@ pub fn logs(api: &Api, request: v1::ReadLogsRequest) -> Result<Answers<v1::Chunk
 /// Keeps the job for as long as it is read, and ends its output with its status.
 fn pages<F>(api: &Api, id: JobId, call: Call, mut next: F) -> Answers<Found>
 where
-    F: FnMut(&mut Core) -> Result<Page<Found>, Status> + Send + 'static,
+    F: FnMut(&Core) -> Result<Page<Found>, Status> + Send + 'static,
 {
     let mut hold = None;
     paging::pages(&api.handle, move |core| {
         let has_finished = find(core, id)?.is_finished();
         let hold = hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, call)).clone();
-        let mut page = match call {
-            Call::Output if core.output.is_spoiled(id) && has_finished => return Err(discarded(id)),
-            Call::Output if core.output.is_spoiled(id) => Page::Until(Found::of(find(core, id)?), id),
-            _ => next(core)?,
-        };
-        if let (Page::Last(found), Call::Output) = (&mut page, call) {
-            found.end = Some(JobStatus::of(core, find(core, id)?));
+        let page = core.look(|core| {
+            let job = find(core, id)?;
+            let mut page = match call {
+                Call::Output if core.output.is_spoiled(id) && has_finished => return Err(discarded(id)),
+                Call::Output if core.output.is_spoiled(id) => Page::Until(Found::of(job), id),
+                _ => next(core)?,
+            };
+            if let (Page::Last(found), Call::Output) = (&mut page, call) {
+                found.end = Some(JobStatus::of(core, job));
+            }
+            Ok(page)
+        })?;
+        let (Page::More(found) | Page::Until(found, _) | Page::Last(found)) = &page;
+        if let Some(end) = found.delivered {
+            core.cluster.mark_delivered(id, end);
         }
         Ok(page.map(|found| Found { _hold: Some(hold), ..found }))
     })
@@ -113,7 +121,7 @@ struct InTaskOrder {
 
 impl InTaskOrder {
     /// Takes the output of the tasks from `next` up to the first that may still succeed.
-    fn next_page(&mut self, core: &mut Core, id: JobId) -> Result<Page<Found>, Status> {
+    fn next_page(&mut self, core: &Core, id: JobId) -> Result<Page<Found>, Status> {
         let (job, tape) = (find(core, id)?, core.output.tape(id, Stream::Stdout));
         if self.queued_at.replace(job.queued_at()) != Some(job.queued_at()) {
             if self.has_given {
@@ -148,9 +156,7 @@ impl InTaskOrder {
             delivered = Some(*next);
         };
         self.has_given |= !parts.is_empty();
-        let page = page.map(|()| Found { passages: passages(parts), ..Found::of(job) });
-        delivered.inspect(|&end| core.cluster.mark_delivered(id, end));
-        Ok(page)
+        Ok(page.map(|()| Found { passages: passages(parts), delivered, ..Found::of(job) }))
     }
 }
 

@@ -32,7 +32,7 @@ pub async fn delete(api: &Api, id: JobId) -> Result<(), Status> {
         }
         Ok((unused, age))
     };
-    let (unused, age): (BTreeSet<_>, Duration) = api.handle.ask(delete).await?;
+    let (unused, age): (BTreeSet<_>, Duration) = api.handle.change(delete).await?;
     // A client that has asked for one since the job was queued is about to submit another job with it.
     for digest in unused {
         api.uploads.remove(digest, age.saturating_sub(CLOCKS_DIFFER)).await;

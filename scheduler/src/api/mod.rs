@@ -67,15 +67,14 @@ impl scheduler_server::Scheduler for Api {
         let statuses = paging::pages(&self.handle, move |core| {
             find(core, id)?;
             hold.get_or_insert_with(|| core.holds.take(&mut core.cluster, id, Call::Watch));
-            let job = find(core, id)?;
-            Ok(Page::following(JobStatus::of(core, job), job))
+            core.look(|core| find(core, id).map(|job| Page::following(JobStatus::of(core, job), job)))
         });
         Ok(Response::new(statuses.and_then(move |status| status.read(reader.clone()).map(Ok)).boxed()))
     }
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Answer<Self::ListJobsStream> {
         let (active, mut after) = (request.get_ref().active, JobId(0));
-        Ok(Response::new(paging::pages(&self.handle, move |core| {
+        Ok(Response::new(paging::read_pages(&self.handle, move |core| {
             let (mut jobs, mut stages) = (Vec::new(), 0);
             for job in core.cluster.jobs(after).filter(|job| !active || !job.is_finished()) {
                 if stages >= STAGES_PER_PAGE {
@@ -94,12 +93,17 @@ impl scheduler_server::Scheduler for Api {
 
     async fn explain_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Explanation> {
         let id = job_id(&request.get_ref().id)?;
-        self.handle.ask(move |core| Ok(why::explain(&core.cluster, find(core, id)?))).await.map(Response::new)
+        self.handle
+            .read(move |core| Ok(why::explain(&core.cluster, find(core, id)?)))
+            .await
+            .map(Response::new)
     }
 
     async fn cancel_job(&self, request: Request<v1::JobRef>) -> Answer<v1::Job> {
         with_job(self, &request.get_ref().id, |core, id| {
             core.cluster.cancel(id);
+            // So that it counts even if the round below panics over another job.
+            core.collect_effects();
             // A job with nothing running is cancelled by the time that it is shown.
             core.cluster.revive_offers();
             Ok(())
@@ -134,7 +138,7 @@ impl scheduler_server::Scheduler for Api {
     }
 
     async fn list_executors(&self, _: Request<v1::ListExecutorsRequest>) -> Answer<v1::ExecutorList> {
-        let list = |core: &mut Core| {
+        let list = |core: &Core| {
             let executors =
                 core.cluster.fleet().listed().into_iter().map(|id| views::executor(&core.cluster, id));
             let threshold = core.cluster.settings().admission.starvation_threshold;
@@ -143,12 +147,12 @@ impl scheduler_server::Scheduler for Api {
                 starvation_threshold_seconds: threshold.as_secs_f64(),
             })
         };
-        self.handle.ask(list).await.map(Response::new)
+        self.handle.read(list).await.map(Response::new)
     }
 
     async fn list_pools(&self, _: Request<v1::ListPoolsRequest>) -> Answer<v1::PoolList> {
         let providers = self.providers.clone().into_iter().chain(std::iter::repeat("removed"));
-        let list = |core: &mut Core| {
+        let list = |core: &Core| {
             let pools = core
                 .cluster
                 .pools()
@@ -157,7 +161,7 @@ impl scheduler_server::Scheduler for Api {
                 .map(|(pool, provider)| pools::view(pool, provider));
             Ok(v1::PoolList { pools: pools.collect() })
         };
-        self.handle.ask(list).await.map(Response::new)
+        self.handle.read(list).await.map(Response::new)
     }
 
     async fn drain_executor(&self, request: Request<v1::DrainExecutorRequest>) -> Answer<v1::Executor> {
@@ -173,13 +177,13 @@ impl scheduler_server::Scheduler for Api {
 async fn with_job(
     api: &Api,
     id: &str,
-    act: impl FnOnce(&mut Core, JobId) -> Result<(), Status> + Send + 'static,
+    act: impl FnOnce(&mut Core, JobId) -> Result<(), Status> + Clone + Send + 'static,
 ) -> Answer<v1::Job> {
     let id = job_id(id)?;
     let call = move |core: &mut Core| {
         find(core, id)?;
         act(core, id)?;
-        Ok(JobStatus::of(core, find(core, id)?))
+        Ok(core.look(|core| Ok(JobStatus::of(core, find(core, id)?))))
     };
-    Ok(Response::new(api.handle.ask(call).await?.read(api.output.clone()).await))
+    Ok(Response::new(api.handle.change(call).await??.read(api.output.clone()).await))
 }

@@ -40,6 +40,15 @@ impl<T> Page<T> {
     }
 }
 
+/// For a stream that changes nothing.
+pub fn read_pages<T, F>(handle: &Handle, mut next: F) -> Answers<T>
+where
+    T: Send + 'static,
+    F: FnMut(&Core) -> Result<Page<T>, Status> + Send + 'static,
+{
+    pages(handle, move |core| core.look(&mut next))
+}
+
 pub fn pages<T, F>(handle: &Handle, next: F) -> Answers<T>
 where
     T: Send + 'static,

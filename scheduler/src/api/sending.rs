@@ -7,7 +7,7 @@ use bytes::Buf;
 use futures::{StreamExt, TryStreamExt};
 use gangway_common::plan::Plan;
 use gangway_common::protocol::{Stream, log_note};
-use gangway_common::{JobId, Time};
+use gangway_common::{JobId, TaskId, Time};
 use gangway_lifecycle::Job;
 use gangway_proto::v1;
 use rustc_hash::FxHashSet;
@@ -35,6 +35,8 @@ pub struct Found {
     pub passages: Vec<Passage>,
     /// With the last of the output: the job as it was when that was all.
     pub end: Option<JobStatus>,
+    /// The client is being given the output before this task's, which must then not change.
+    pub delivered: Option<TaskId>,
     pub _hold: Option<Arc<Hold>>,
 }
 
@@ -52,6 +54,7 @@ impl Found {
             queued_at: job.queued_at(),
             passages: Vec::new(),
             end: None,
+            delivered: None,
             _hold: None,
         }
     }
@@ -161,7 +164,7 @@ impl Sending {
             match self.reader.read(&parts, self.order).await {
                 Err(status) if status.code() == Code::DataLoss => {
                     let job = self.job;
-                    parts = self.handle.ask(move |core| cut_since(core, job, parts)?.ok_or(status)).await?;
+                    parts = self.handle.read(move |core| cut_since(core, job, parts)?.ok_or(status)).await?;
                 }
                 read => break read?,
             }

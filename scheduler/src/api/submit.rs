@@ -1,5 +1,6 @@
 //! Validates and queues a submitted job.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use gangway_admission::Wait;
@@ -13,6 +14,8 @@ use tonic::Status;
 
 use super::{Api, find, shortfall, views, why};
 use crate::core::Core;
+use crate::driver::is_panic;
+use crate::set_aside;
 
 /// A definition longer than this is parsed off the runtime's threads.
 const QUICK_TO_PARSE: usize = 16 << 10;
@@ -29,26 +32,64 @@ pub async fn submit(api: &Api, request: v1::SubmitJobRequest) -> Result<v1::Job,
         }
         uploads.insert(path.clone(), Upload { digest, folder: *folder });
     }
-    let (key, bytes) = (request.key.clone(), request.definition.len());
-    let keep_until_read = request.keep_until_read;
-    let plan = if bytes <= QUICK_TO_PARSE {
-        compile(&request, uploads)?
-    } else {
-        tokio::task::spawn_blocking(move || compile(&request, uploads))
-            .await
-            .map_err(|error| Status::internal(error.to_string()))??
+    let request = Arc::new(request);
+    // A second try shows whether the job is to blame for a panic.
+    let answer = match queue(api, &request, &uploads).await {
+        Err(status) if is_panic(&status) => queue(api, &request, &uploads).await,
+        answer => answer,
     };
+    match answer {
+        Err(status) if is_panic(&status) => Err(list_as_set_aside(api, &request, &uploads, status).await?),
+        answer => answer?,
+    }
+}
+
+/// The inner error is for a job that is queued and cannot be shown.
+async fn queue(
+    api: &Api,
+    request: &Arc<v1::SubmitJobRequest>,
+    uploads: &Uploads,
+) -> Result<Result<v1::Job, Status>, Status> {
+    let (plan, request) = (plan(request, uploads).await?, request.clone());
     let queue = move |core: &mut Core| {
-        let bytes = JOURNAL_BYTES + bytes as u64;
+        let bytes = JOURNAL_BYTES + request.definition.len() as u64;
         let full = |cause| Status::resource_exhausted(format!("there is no room for a new job: {cause}"));
         core.take_disk(bytes, bytes).map_err(full)?;
-        let id = core.cluster.submit(plan, key).map_err(refusal)?;
-        if keep_until_read {
+        let id = core.cluster.submit(plan, request.key.clone()).map_err(refusal)?;
+        if request.keep_until_read {
             core.holds.expect_submitter(&mut core.cluster, id);
         }
-        Ok(views::job(&core.cluster, find(core, id)?))
+        Ok(core.look(|core| Ok(views::job(&core.cluster, find(core, id)?))))
     };
     api.handle.ask(queue).await
+}
+
+/// Lists a job that the core cannot take, and returns the error for its submitter.
+async fn list_as_set_aside(
+    api: &Api,
+    request: &Arc<v1::SubmitJobRequest>,
+    uploads: &Uploads,
+    panic: Status,
+) -> Result<Status, Status> {
+    let (outline, cause) =
+        (set_aside::outline(&plan(request, uploads).await?), set_aside::cause(panic.message()));
+    let list = move |core: &mut Core| {
+        // It takes no key, which stays free for when the bug is mended.
+        let id = core.cluster.submit(outline, String::new()).map_err(|_| panic)?;
+        core.cluster.set_aside(id, cause.clone());
+        tracing::error!(job = %id, "a job has failed: {cause}");
+        Ok(Status::internal(format!("job {id} failed: {cause}")))
+    };
+    api.handle.ask(list).await
+}
+
+async fn plan(request: &Arc<v1::SubmitJobRequest>, uploads: &Uploads) -> Result<Plan, Status> {
+    let (request, uploads) = (request.clone(), uploads.clone());
+    if request.definition.len() <= QUICK_TO_PARSE {
+        return compile(&request, uploads);
+    }
+    let compiled = tokio::task::spawn_blocking(move || compile(&request, uploads)).await;
+    compiled.map_err(|error| Status::internal(error.to_string()))?
 }
 
 fn compile(request: &v1::SubmitJobRequest, uploads: Uploads) -> Result<Plan, Status> {

@@ -59,7 +59,7 @@ impl<'a> Filter<'a> {
 pub fn list(handle: &Handle, filter: v1::TaskFilter) -> Result<Answers<v1::TaskList>, Status> {
     let id = job_id(&filter.job)?;
     let mut from = TaskId::FIRST;
-    Ok(paging::pages(handle, move |core| {
+    Ok(paging::read_pages(handle, move |core| {
         let job = find(core, id)?;
         let filter = Filter::new(job, &filter)?;
         let mut tasks = Vec::new();

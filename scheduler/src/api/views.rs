@@ -9,6 +9,8 @@ use gangway_proto::time::to_timestamp;
 use gangway_proto::v1;
 
 pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
+    #[cfg(debug_assertions)]
+    crate::panics::trap::pass(format_args!("view"), Some(job.plan()));
     let stage = |id| {
         let (progress, paused) = (&job[id], cluster.attempts().paused_tasks(job, id));
         let ended = progress.succeeded() + progress.failed() + progress.skipped();
@@ -51,7 +53,7 @@ pub fn job(cluster: &Cluster, job: &Job) -> v1::Job {
         finished_at: job.finished_at().map(to_timestamp),
         num_executors: cluster.attempts().executors_of(job.id()).len() as u32,
         error: match job.ending() {
-            Some(Ending::Failed(cause)) => Some(cause.clone()),
+            Some(Ending::Failed(cause) | Ending::SetAside(cause)) => Some(cause.clone()),
             _ => None,
         },
         stages: job.plan().stage_ids().map(stage).collect(),

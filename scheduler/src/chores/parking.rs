@@ -22,8 +22,8 @@ pub async fn keep_tidy(parking: Place, handle: Handle) {
 async fn sweep(parking: &Place, handle: &Handle) -> anyhow::Result<()> {
     for folder in parking.children().await? {
         let Ok(id) = folder.place.name().parse().map(JobId) else { continue };
-        let has_ended = move |core: &mut Core| Ok(core.cluster.job(id).is_none_or(|job| job.is_finished()));
-        if handle.ask(has_ended).await.unwrap_or(false) {
+        let has_ended = move |core: &Core| Ok(core.cluster.job(id).is_none_or(|job| job.is_finished()));
+        if handle.read(has_ended).await.unwrap_or(false) {
             gangway_objects::discard_all_below(&folder.place).await?;
         }
     }

@@ -46,7 +46,7 @@ pub async fn run(pool: usize, provider: Option<Box<dyn Provider>>, handle: Handl
     };
     loop {
         let Ok((launches, mut changed)) =
-            handle.ask(move |core| Ok((launches(core, pool), core.launches_changed.subscribe()))).await
+            handle.read(move |core| Ok((launches(core, pool), core.launches_changed.subscribe()))).await
         else {
             tokio::time::sleep(AFTER_A_SILENT_CORE).await;
             continue;

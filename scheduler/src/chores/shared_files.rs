@@ -26,11 +26,11 @@ pub async fn keep_tidy(files: Files, handle: Handle) {
 async fn tidy(files: &Files, handle: &Handle, uploads_too: bool) -> anyhow::Result<()> {
     // Before the core is asked, so that it knows of every file that is listed.
     let listed = files.list(uploads_too).await?;
-    let in_use = move |core: &mut Core| {
+    let in_use = move |core: &Core| {
         let uploads = if uploads_too { uploads::in_use(core) } else { BTreeSet::new() };
         Ok((core.output.segments().collect::<Vec<_>>(), uploads))
     };
-    let (segments, uploads) = handle.ask(in_use).await?;
+    let (segments, uploads) = handle.read(in_use).await?;
     let segments = segments.into_iter().map(|(segment, growing)| (Files::segment_name(segment), growing));
     let is_growing: BTreeMap<_, _> =
         segments.chain(uploads.iter().map(|digest| (format!("{UPLOADS}{digest}"), false))).collect();

@@ -35,11 +35,11 @@ pub async fn of(
     Logs { stage, task }: Logs,
 ) -> Result<Value, Status> {
     let (id, filter) = (job_id(&id)?, v1::TaskFilter { stage, task, ..v1::TaskFilter::default() });
-    let look = move |core: &mut Core| {
+    let look = move |core: &Core| {
         let job = find(core, id)?;
         Ok((describe(core, job), job.plan().clone(), log_tail(core, id, job, &Filter::new(job, &filter)?)))
     };
-    let (mut page, plan, parts) = handle.ask(look).await?;
+    let (mut page, plan, parts) = handle.read(look).await?;
     // The rest of the page is still worth showing.
     let pieces = output.read(&parts, Order::Arrival).await.unwrap_or_else(|status| {
         let note =

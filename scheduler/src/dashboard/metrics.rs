@@ -1,6 +1,7 @@
 //! The page of Prometheus metrics. Labels are fixed words and pools' names, so their number is bounded.
 
 use gangway_admission::Depth;
+use gangway_common::JobId;
 use gangway_lifecycle::Cluster;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -23,6 +24,13 @@ pub fn render(Core { cluster, metrics, .. }: &Core) -> String {
     let reservations = Gauge::<i64>::default();
     reservations.set(waiting.reservations as i64);
     registry.register("reservations", "Gangs that hold a reservation", reservations);
+    let set_aside = Gauge::<i64>::default();
+    set_aside.set(cluster.jobs(JobId(0)).filter(|job| job.is_set_aside()).count() as i64);
+    registry.register(
+        "jobs_set_aside",
+        "Jobs that are kept, and that made the scheduler meet a bug",
+        set_aside,
+    );
     let mut text = String::new();
     _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     text

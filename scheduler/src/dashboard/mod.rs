@@ -31,13 +31,14 @@ const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-
 
 pub fn routes(handle: Handle, output: Reader, client: &Access) -> Router {
     let tokens = [&client.view_token(), &client.token].map(|token| RequireToken::of_clients(token));
-    let overview =
-        async |State(handle): State<Handle>| reply(handle.ask(|core| Ok(overview::of(core))).await.map(Json));
+    let overview = async |State(handle): State<Handle>| {
+        reply(handle.read(|core| Ok(overview::of(core))).await.map(Json))
+    };
     let job = move |State(handle), Path(id), Query(logs)| async move {
         reply(job::of(handle, output, id, logs).await.map(Json))
     };
     let metrics = async |State(handle): State<Handle>| {
-        let text = handle.ask(|core| Ok(metrics::render(core))).await;
+        let text = handle.read(|core| Ok(metrics::render(core))).await;
         reply(text.map(|text| ([(header::CONTENT_TYPE, METRICS)], text)))
     };
     let closed = Router::new()

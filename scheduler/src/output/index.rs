@@ -42,6 +42,13 @@ pub struct Unsaved {
 }
 
 impl Unsaved {
+    pub fn append(&mut self, later: Unsaved) {
+        self.segments.extend(later.segments);
+        self.rows.extend(later.rows);
+        self.unused.extend(later.unused);
+        self.settling.extend(later.settling);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.segments.is_empty() && self.rows.is_empty() && self.unused.is_empty()
     }
@@ -161,7 +168,8 @@ impl Index {
         }
     }
 
-    pub fn save_into(&mut self, unsaved: &mut Unsaved) {
+    pub fn take_unsaved(&mut self) -> Unsaved {
+        let mut unsaved = Unsaved::default();
         for key @ (job, stream) in std::mem::take(&mut self.changed) {
             let rows = self.tapes.get_mut(&key).map(|tape| tape.take_unsaved()).unwrap_or_default();
             unsaved.rows.extend(rows.into_iter().map(|(at, row)| ((job, at * 2 + stream as u64), row)));
@@ -171,6 +179,7 @@ impl Index {
             unsaved.settling.push(settling);
         }
         unsaved.unused.extend(self.space.take_unused());
+        unsaved
     }
 
     /// Each job's rows must come in order of their keys, and after its chunks.

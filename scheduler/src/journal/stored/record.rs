@@ -279,8 +279,9 @@ stores_enum! {
 pub enum Ending {
     Failed(String),
     Cancelled,
+    SetAside(String),
 }
-stores_enum!(Ending, lifecycle::Ending { Failed(cause), Cancelled });
+stores_enum!(Ending, lifecycle::Ending { Failed(cause), Cancelled, SetAside(cause) });
 
 #[derive(Serialize, Deserialize)]
 pub struct Raise {

@@ -272,7 +272,12 @@ fn ends_of_tasks_and_jobs_keep_their_bytes() {
         Verdict::Unstarted { failure: Failure::Exit(127), executor: executor() },
     ];
     pin_enum::<record::Verdict, _>("Verdict", Postcard, 0, &verdicts);
-    pin_enum::<record::Ending, _>("Ending", Postcard, 0, &[Ending::Failed(why()), Ending::Cancelled]);
+    pin_enum::<record::Ending, _>(
+        "Ending",
+        Postcard,
+        0,
+        &[Ending::Failed(why()), Ending::Cancelled, Ending::SetAside(why())],
+    );
 }
 
 #[test]

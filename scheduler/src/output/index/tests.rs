@@ -26,8 +26,7 @@ impl Saved {
     }
 
     fn commit(&mut self) {
-        let mut unsaved = Unsaved::default();
-        self.index.save_into(&mut unsaved);
+        let unsaved = self.index.take_unsaved();
         unsaved.segments.iter().for_each(|edit| self.writer.apply(edit).unwrap());
         if !unsaved.segments.is_empty() {
             self.writer.sync().unwrap();
