@@ -37,9 +37,9 @@ impl InProcess {
         let scheduler = Scheduler::start(config)?;
         let (address, stop_scheduler) = (scheduler.address().to_owned(), CancellationToken::new());
         let scheduler = tokio::spawn(scheduler.serve(stop_scheduler.clone()));
-        let config = executor.config(dir.join(EXECUTOR_ACCESS), dir.join("work"))?;
+        let config = executor.config(dir.join(EXECUTOR_ACCESS), dir.join("work"), None)?;
         let (vcores, mut registered) = (config.capacity.vcores, controls.registered.subscribe());
-        let mut executor = tokio::spawn(gangway_executor::run(config, controls));
+        let mut executor = tokio::spawn(gangway_executor::run(config, controls, None));
         tokio::select! {
             Ok(_) = registered.wait_for(|&registered| registered) => {}
             left = &mut executor => return Err(left?.err().unwrap_or_else(|| anyhow!("stopped while starting"))),

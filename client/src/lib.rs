@@ -171,4 +171,11 @@ impl Client {
         let request = v1::DrainExecutorRequest { name: name.to_owned(), undo };
         self.caller.call(request, |mut rpc, request| async move { rpc.drain_executor(request).await }).await
     }
+
+    /// Restarts an executor on the binary that is now installed. Begin with an empty ticket, and call again with the
+    /// answer's until it is `done`.
+    pub async fn restart(&self, name: &str, ticket: &str) -> Result<v1::Restart> {
+        let request = v1::RestartExecutorRequest { name: name.to_owned(), ticket: ticket.to_owned() };
+        self.caller.call(request, |mut rpc, request| async move { rpc.restart_executor(request).await }).await
+    }
 }

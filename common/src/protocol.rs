@@ -47,6 +47,20 @@ pub struct Hello {
     /// Why its health check fails, if it does.
     pub unhealthy: Option<String>,
     pub attempts: Vec<HeldAttempt>,
+    pub restart: RestartStatus,
+}
+
+/// How far an executor has got with restarting on another binary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RestartStatus {
+    /// How many restarts are over, made or refused, since it registered.
+    pub finished: u32,
+    /// Why the last of those was refused, if it was.
+    pub refusal: Option<String>,
+    /// What the next one waits for, if one is under way. Meanwhile it is given no pipelined edge.
+    pub waits_for: Option<String>,
+    /// The wait is short, and would not end if it were given any work.
+    pub takes_no_work: bool,
 }
 
 /// An attempt that the executor has been given and whose end the scheduler has not yet committed.
@@ -147,6 +161,10 @@ pub enum Order {
         job: JobId,
         stage: StageId,
     },
+    /// Restart on the binary that is now installed, unless the restart with this number is over or under way.
+    Restart {
+        number: u32,
+    },
     /// The job has finished.
     Forget {
         job: JobId,
@@ -176,6 +194,7 @@ impl Order {
             Order::Copy(handover) | Order::Park(handover) | Order::Moved(handover, _) => Some(handover.job),
             Order::Peer { .. }
             | Order::PeerGone(_)
+            | Order::Restart { .. }
             | Order::Stop { .. }
             | Order::Pause { .. }
             | Order::Resume { .. } => None,
@@ -190,6 +209,7 @@ impl Order {
             | Order::Counts { .. }
             | Order::Peer { .. }
             | Order::PeerGone(_)
+            | Order::Restart { .. }
             | Order::Ask { .. }
             | Order::Tell { .. }
             | Order::Outputs { .. }
@@ -300,6 +320,7 @@ pub enum Report {
         peer: ExecutorId,
         cause: String,
     },
+    Restart(RestartStatus),
     /// The executor is about to exit, and wants no more work.
     Leaving,
     /// The executor's last report. None of its tasks is left.

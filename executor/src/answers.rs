@@ -12,8 +12,9 @@ use gangway_common::{Digest, JobId, StageId, limits};
 
 use crate::artifacts::{Cache, Cached, PrivateFolder};
 use crate::input::{self, Folders, Found};
+use crate::off_loop::off_loop;
+use crate::output;
 use crate::program::Program;
-use crate::{off_loop, output};
 
 pub struct Inquiry<'a> {
     pub cache: &'a Cache,

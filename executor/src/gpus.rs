@@ -38,6 +38,13 @@ impl Gpus {
         let positions = std::iter::from_fn(|| free.pop_first()).take(count as usize);
         positions.map(|position| Gpu { all: self.clone(), position, _permit: permits.split(1) }).collect()
     }
+
+    /// Takes the one that a task had before a restart.
+    pub fn take_again(self: &Arc<Self>, position: u32) -> Gpu {
+        let (position, permit) = (position as usize, self.available.clone().try_acquire_owned().ok());
+        self.free.lock().remove(&position);
+        Gpu { all: self.clone(), position, _permit: permit }
+    }
 }
 
 /// The value for `CUDA_VISIBLE_DEVICES`.
@@ -48,6 +55,12 @@ pub fn list(gpus: &[Gpu]) -> String {
 /// A process can use only the first MIG slice of a list, so ranks must not share a list that has one.
 pub fn can_share_a_list(gpus: &[Gpu]) -> bool {
     !gpus.iter().any(|gpu| gpu.all.ids[gpu.position].starts_with(crate::nvidia::SLICE))
+}
+
+impl Gpu {
+    pub fn position(&self) -> u32 {
+        self.position as u32
+    }
 }
 
 impl Drop for Gpu {

@@ -85,6 +85,20 @@ impl Health {
             Err(_) => Err(format!("the health check did not end within {}", brief(TIME_LIMIT))),
         }
     }
+
+    pub fn is_checking(&self) -> bool {
+        self.began.try_lock().is_err()
+    }
+
+    pub fn save(&self) -> Option<String> {
+        let Health { check: _, executor: _, began: _, unhealthy } = self;
+        unhealthy.borrow().clone()
+    }
+
+    pub fn restore(&mut self, unhealthy: Option<String>) {
+        *self.began.get_mut() = Some(Instant::now());
+        self.unhealthy.send_replace(unhealthy);
+    }
 }
 
 fn last_line(output: &[u8]) -> Option<String> {

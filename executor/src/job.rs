@@ -11,17 +11,19 @@ use gangway_common::plan::{Artifact, Plan};
 use gangway_common::protocol::{Dispatch, GangLayout, Handover, Location, Outcome, Report};
 use gangway_common::questions::{Answer, Question};
 use gangway_common::{Digest, JobId, StageId, TaskAttempt, TaskId};
+use gangway_proto::time::uptime;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::answers::Inquiry;
+use crate::exchange;
 use crate::input::Laid;
 use crate::program::Program;
 use crate::services::Services;
-use crate::shares::{Steering, unless_stopped};
-use crate::task::{Member, Provisions, Ranks, Task, provide};
+use crate::shares::{Phase, Steering, unless_stopped};
+use crate::task::{Assignment, Ranks, Task};
 
 /// An executor that takes longer than this to get a gang ready says so, or it would pass for frozen.
 const PROMPTLY: Duration = Duration::from_millis(200);
@@ -71,7 +73,7 @@ impl Job {
 
     pub fn answer(&self, services: Arc<Services>, job: JobId, stage: StageId, question: Question) {
         let (program, artifacts) = (self.program.clone(), self.artifacts(stage));
-        tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
+        services.errands.clone().spawn(self.finished.clone().run_until_cancelled_owned(async move {
             // A question that was long on its way has been put to another executor, and the job has gone on.
             services.sandbox.lease().until_held().await;
             let answer = Inquiry {
@@ -90,10 +92,12 @@ impl Job {
 
     /// Copies output from a peer, or this executor's own to the object store.
     pub fn copy(&self, services: Arc<Services>, handover: Handover) {
-        tokio::spawn(self.finished.clone().run_until_cancelled_owned(async move {
+        services.errands.clone().spawn(self.finished.clone().run_until_cancelled_owned(async move {
             let result = match handover.from == services.exchange.id() {
-                true => services.exchange.park(&handover).await.map_err(|error| error.to_string()),
-                false => services.exchange.copy_from_peer(&handover).await,
+                true => {
+                    exchange::park(&services.exchange, &handover).await.map_err(|error| error.to_string())
+                }
+                false => exchange::copy_from_peer(&services.exchange, &handover).await,
             };
             services.outbox.push(Report::Copied(handover, result));
         }));
@@ -117,7 +121,7 @@ impl Job {
         services.clone().track(async move {
             let next = || waiting.lock().pop_front();
             let return_the_rest = || {
-                std::iter::from_fn(next).for_each(|(task, _)| task.report(Outcome::Returned, None));
+                std::iter::from_fn(next).for_each(|(task, _)| task.report((Outcome::Returned, None)));
                 services.outbox.flush();
             };
             let mut run = pin!(async {
@@ -139,7 +143,8 @@ impl Job {
         services: &Arc<Services>,
         Dispatch { id, number, forwarded, item }: Dispatch,
     ) -> (Task, watch::Receiver<Steering>) {
-        (Task { forwarded, item, ..self.task(services, id, number) }, services.shares.add_task(id, number))
+        let assignment = Assignment { forwarded, item, ..self.assignment(services, id, number) };
+        (Task::new(assignment, self.artifacts(id.task.stage)), services.shares.add_task(id, number))
     }
 
     /// Members get their inboxes, artifacts and keepers now, so that starting takes no time.
@@ -170,20 +175,29 @@ impl Job {
             &ids,
             listeners.into_iter().map(|(_, listener)| listener).collect(),
         );
-        let ((registration, mut inboxes), mut items) =
-            (services.exchange.open_inboxes(plan, &layout), BTreeMap::from_iter(items));
+        let ((registration, mut inboxes), mut items) = (
+            services.exchange.inboxes.open(here, &services.exchange.stores, plan, &layout),
+            BTreeMap::from_iter(items),
+        );
         let member = |id: TaskAttempt| {
-            let (ranks, inboxes) =
-                (ranks.get(&id.task.stage).cloned(), inboxes.remove(&id.task).unwrap_or_default());
-            let member =
-                Member { layout: layout.clone(), ranks, inboxes, _registration: registration.clone() };
-            Task { member: Some(member), item: items.remove(&id.task), ..self.task(services, id, *number) }
+            let assignment = Assignment {
+                item: items.remove(&id.task),
+                in_gang: true,
+                layout: Some(layout.clone()),
+                ranks: ranks.get(&id.task.stage).cloned(),
+                ..self.assignment(services, id, *number)
+            };
+            if assignment.has_pipelined_edge() {
+                services.shares.note_phase(id, Phase::Pipelined);
+            }
+            let inboxes = inboxes.remove(&id.task).unwrap_or_default();
+            Task::new(assignment, self.artifacts(id.task.stage)).with_inboxes(inboxes, registration.clone())
         };
         let (mut tasks, services): (Vec<_>, _) = (ids.into_iter().map(member).collect(), services.clone());
         services.clone().track(async move {
             let keepers = {
                 let mut ready = pin!(async {
-                    unless_stopped(&mut steering, provide(&mut tasks)).await;
+                    unless_stopped(&mut steering, Task::provide(&mut tasks)).await;
                     futures::future::join_all(tasks.iter().map(|_| services.sandbox.keeper())).await
                 });
                 match tokio::time::timeout(PROMPTLY, &mut ready).await {
@@ -195,10 +209,9 @@ impl Job {
                 }
             };
             if let Some((task, cause)) = tasks.first_mut().zip(no_port) {
-                task.provisions.failure.get_or_insert(cause);
+                task.doom(cause);
             }
-            let doomed = tasks.iter().any(|task| task.provisions.failure.is_some())
-                || keepers.iter().any(Result::is_err);
+            let doomed = tasks.iter().any(Task::is_doomed) || keepers.iter().any(Result::is_err);
             services.outbox.push(Report::Accepted { attempt, ports, doomed });
             for (task, keeper) in tasks.into_iter().zip(keepers) {
                 let (run, reporter) = (task.run(keeper, steering.clone()), services.clone());
@@ -207,23 +220,23 @@ impl Job {
         });
     }
 
-    fn task(&self, services: &Arc<Services>, id: TaskAttempt, number: u32) -> Task {
+    fn assignment(&self, services: &Arc<Services>, id: TaskAttempt, number: u32) -> Assignment {
         let writers = self.program.plan[id.task.stage].from.iter().map(|edge| edge.writer);
-        Task {
+        Assignment {
             services: services.clone(),
             program: self.program.clone(),
             id,
             number,
             item: None,
             input: self.inputs.get(&id.task.stage).cloned(),
-            artifacts: self.artifacts(id.task.stage),
-            ordered_at: std::time::Instant::now(),
             outputs: writers
                 .filter_map(|writer| Some((writer, self.outputs.get(&writer)?.clone())))
                 .collect(),
             forwarded: Vec::new(),
-            member: None,
-            provisions: Provisions::default(),
+            ordered_at: uptime(),
+            in_gang: false,
+            layout: None,
+            ranks: None,
         }
     }
 }

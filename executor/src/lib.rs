@@ -5,6 +5,7 @@ mod answers;
 mod artifacts;
 mod capacity;
 mod compression;
+mod config;
 mod counted_plan;
 mod exchange;
 mod gpus;
@@ -12,13 +13,17 @@ mod health;
 mod input;
 mod job;
 mod leave;
+mod life;
 mod nvidia;
+mod off_loop;
 mod outbox;
 mod output;
 mod program;
 mod records;
 mod refusals;
+mod restart;
 mod sandbox;
+mod saved;
 mod secrets;
 mod services;
 mod session;
@@ -33,113 +38,100 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gangway_common::Amounts;
 use gangway_common::job_file::check_name;
-use gangway_common::placement::Traits;
 use gangway_proto::access::Access;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+use gangway_proto::time::uptime;
 
 pub use capacity::{machine_memory, machine_vcores};
+pub use config::{Config, Controls};
 pub use health::HealthCheck;
 pub use nvidia::machine_gpus;
+pub use restart::{Startup, answer_restart_check};
 pub use sandbox::run_keeper_if_invoked;
 
+use self::life::{Home, Life};
 use self::sandbox::Sandbox;
-use self::session::{Ended, Life};
+use self::saved::Unpacker;
+use self::session::Ended;
 use self::work_dir::WorkDir;
 
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// It is read again for each connection, so it can be replaced while the executor runs.
-    pub access: PathBuf,
-    pub name: String,
-    pub capacity: Amounts,
-    /// The ids of the GPUs that `capacity` counts.
-    pub gpus: Vec<String>,
-    pub traits: Traits,
-    /// Holds a file for each secret.
-    pub secrets_dir: Option<PathBuf>,
-    /// The most that cached artifacts may take. By default, a quarter of what is free, up to 32 GiB.
-    pub cache_size: Option<u64>,
-    pub work_dir: PathBuf,
-    /// Where to listen for peers. By default, any port of the address that reaches the scheduler.
-    pub listen: Option<String>,
-    /// What peers dial, as `HOST` or `HOST:PORT`, if not the address listened on.
-    pub advertise: Option<String>,
-    /// The most that one job may keep on disk here. By default, half of what is free at the start.
-    pub disk_quota: Option<u64>,
-    /// From SIGTERM to SIGKILL, when a task is ended.
-    pub kill_grace: Duration,
-    /// How long running tasks get to finish when the executor is asked to leave.
-    pub leave_grace: Duration,
-    pub health_check: Option<HealthCheck>,
-    /// It leaves by itself after this long.
-    pub leave_after: Option<Duration>,
-    /// A pool has launched it. It then exits once it is not wanted, and leaves nothing in its work folder.
-    pub pooled: bool,
-}
-
-/// How the executor's owner steers it.
-#[derive(Clone, Default)]
-pub struct Controls {
-    /// Finish what is running, within the grace period, and leave.
-    pub leave: CancellationToken,
-    /// End what is running, and leave.
-    pub stop: CancellationToken,
-    /// Becomes true once the scheduler has accepted the executor.
-    pub registered: watch::Sender<bool>,
-}
-
-/// Runs until told to leave. It needs a program that calls
-/// [`run_keeper_if_invoked`] first thing.
-pub async fn run(config: Config, controls: Controls) -> anyhow::Result<()> {
-    check_name(&config.name).map_err(anyhow::Error::msg)?;
-    Access::load(&config.access)?;
-    let (config, work_dir) = (Arc::new(config.clone()), Arc::new(WorkDir::open(&config).await?));
-    let sandbox = Arc::new(Sandbox::new(work_dir.lock.try_clone()?, sandbox_settings(&config)));
-    let leave = controls.leave.clone();
-    let _timer = config.leave_after.map(|after| {
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(after).await;
-            leave.cancel();
-        }))
-    });
+/// Runs until told to leave. It needs a program that calls [`run_keeper_if_invoked`] first thing.
+///
+/// `startup` is for a program that is nothing but this executor. Only such a one can restart.
+pub async fn run(config: Config, controls: Controls, startup: Option<Startup>) -> anyhow::Result<()> {
+    let (program, inherited) = startup.map(|startup| startup.finish(&controls)).unzip();
+    let (home, inherited) = match inherited.flatten() {
+        None => (open_home(config, controls, program).await?, None),
+        Some((saved, unpacker)) => {
+            let (home, life) = restore_home(config, controls, program, saved, &unpacker)?;
+            (home, Some((life, unpacker)))
+        }
+    };
     let live = async {
-        while let Ended::GivenUp =
-            Life::new(config.clone(), work_dir.clone(), sandbox.clone(), controls.clone())?.run().await?
-            && !config.pooled
+        let mut life = match inherited {
+            Some((saved, unpacker)) => Life::restore(&home, saved, &unpacker)?,
+            None => Life::new(&home)?,
+        };
+        while let Ended::GivenUp = life.run().await?
+            && !home.config.pooled
         {
             tracing::warn!("the scheduler gave this executor up, so it starts afresh");
+            life = Life::new(&home)?;
         }
         Ok(())
     };
+    let leave_in_time = async {
+        if let Some(time) = home.leave_at {
+            tokio::time::sleep(time.saturating_sub(uptime())).await;
+            home.controls.leave.cancel();
+        }
+        std::future::pending().await
+    };
     let result = tokio::select! {
         result = live => result,
-        never = work_dir.clone().keep_whole() => match never {},
+        never = leave_in_time => never,
+        never = home.work_dir.clone().keep_whole() => match never {},
     };
     gangway_objects::finish_aborts().await;
-    if config.pooled {
-        work_dir.remove(&config.access);
+    if home.config.pooled {
+        home.work_dir.remove(&home.config.access);
     }
     result
+}
+
+async fn open_home(config: Config, controls: Controls, program: Option<PathBuf>) -> anyhow::Result<Home> {
+    check_name(&config.name).map_err(anyhow::Error::msg)?;
+    Access::load(&config.access)?;
+    let work_dir = Arc::new(WorkDir::open(&config).await?);
+    let sandbox = Arc::new(Sandbox::new(work_dir.lock.try_clone()?, sandbox_settings(&config)));
+    let leave_at = config.leave_after.map(|after| uptime().saturating_add(after));
+    Ok(Home { config: Arc::new(config), controls, work_dir, sandbox, program, leave_at })
+}
+
+fn restore_home(
+    config: Config,
+    controls: Controls,
+    program: Option<PathBuf>,
+    saved: saved::Executor,
+    unpacker: &Unpacker,
+) -> anyhow::Result<(Home, saved::Life)> {
+    // `Startup` has given out the program and the offer. The name counts even if the host has been renamed.
+    let saved::Executor { program: _, capacity: _, gpus: _, name, leave_at_nanos, work_dir, sandbox, life } =
+        saved;
+    let (config, work_dir) =
+        (Arc::new(Config { name, ..config }), Arc::new(WorkDir::restore(work_dir, unpacker)?));
+    let sandbox = Arc::new(Sandbox::restore(work_dir.lock.try_clone()?, sandbox_settings(&config), sandbox)?);
+    let leave_at = leave_at_nanos.map(Duration::from_nanos);
+    Ok((Home { config, controls, work_dir, sandbox, program, leave_at }, life))
 }
 
 fn sandbox_settings(config: &Config) -> sandbox::Settings {
     let is_secret = |name: &OsString| name.as_encoded_bytes().starts_with(secrets::PREFIX.as_bytes());
     let mut withheld: Vec<_> = std::env::vars_os().map(|(name, _)| name).filter(is_secret).collect();
-    withheld.extend(["GANGWAY_ACCESS", "GANGWAY_STORE"].map(OsString::from));
+    withheld.extend(["GANGWAY_ACCESS", "GANGWAY_STORE", restart::STATE_VARIABLE].map(OsString::from));
     // A pool's script leaves only these of Slurm's variables, and only for the executor's sake.
     if std::env::var_os("SLURM_JOB_ID").is_none() {
         withheld.extend(capacity::SLURM_ALLOCATION.map(OsString::from));
     }
     sandbox::Settings { vcores: config.capacity.vcores, kill_grace: config.kill_grace, withheld }
-}
-
-/// Runs what would hold up the event loop, such as work on files.
-async fn off_loop<T: Send + 'static>(
-    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
-) -> std::io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

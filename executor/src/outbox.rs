@@ -7,6 +7,8 @@ use gangway_common::protocol::{HeldAttempt, HeldState, Output, Report};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 
+use crate::saved;
+
 /// Tasks that write more than this while the scheduler is away wait for it.
 const UNCOMMITTED_BYTES: usize = 16 << 20;
 /// What a report costs beyond its payload.
@@ -121,5 +123,33 @@ impl Outbox {
             Some(HeldAttempt { state: HeldState::Ended(number), ..entry.ends.clone()? })
         };
         (queue.committed + 1..).zip(&queue.entries).filter_map(ended).collect()
+    }
+
+    pub fn is_committed(&self, number: u64) -> bool {
+        *self.committed.borrow() >= number
+    }
+
+    pub fn save(&self) -> saved::Outbox {
+        let Queue { ref entries, committed, sent: _ } = *self.queue.lock();
+        let save = |Entry { report, ends, room }: &Entry| saved::Report {
+            report: report.clone().into(),
+            ends: ends.as_ref().map(Into::into),
+            room: room.as_ref().map_or(0, |room| room.num_permits() as u32),
+        };
+        saved::Outbox { committed, reports: entries.iter().map(save).collect() }
+    }
+
+    /// Fills one that is new.
+    pub fn restore(&mut self, saved::Outbox { committed, reports }: saved::Outbox) {
+        self.queue.get_mut().committed = committed;
+        self.committed.send_replace(committed);
+        for saved::Report { report, ends, room } in reports {
+            // One of a kind that only the other version knows keeps its place, so that the rest keep their numbers.
+            let report =
+                Report::try_from(report).unwrap_or_else(|cause| Report::Unreadable(cause.to_string()));
+            let room =
+                self.room.clone().try_acquire_many_owned(room).ok().filter(|room| room.num_permits() > 0);
+            self.enqueue(Entry { report, ends: ends.and_then(|ends| ends.try_into().ok()), room });
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What all work on this executor shares: its tasks, its answers to questions, and its copies.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use crate::gpus::Gpus;
 use crate::health::Health;
 use crate::outbox::Outbox;
 use crate::sandbox::Sandbox;
+use crate::saved::{self, Packer, Unpacker};
 use crate::shares::Shares;
 use crate::work_dir::WorkDir;
 
@@ -30,6 +32,8 @@ pub struct Services {
     pub exchange: Arc<Exchange>,
     pub shares: Shares,
     pub tasks: TaskTracker,
+    /// Answers and copies that are under way.
+    pub errands: TaskTracker,
     /// Drops every task where it stands, which makes its keeper kill it.
     pub killed: CancellationToken,
     /// Cancelled once the report that it is leaving is on its way.
@@ -51,6 +55,7 @@ impl Services {
             work_dir,
             shares: Shares::default(),
             tasks: TaskTracker::new(),
+            errands: TaskTracker::new(),
             killed: CancellationToken::new(),
             leaving: CancellationToken::new(),
         }
@@ -59,5 +64,45 @@ impl Services {
     /// Runs the work of one or more tasks, which keeps the executor from leaving.
     pub fn track(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.killed.clone().run_until_cancelled_owned(work));
+    }
+
+    /// For when every task stands still, and no errand is under way.
+    pub fn save(&self, packer: &Packer) -> saved::Services {
+        let Services {
+            cache,
+            outbox,
+            health,
+            exchange,
+            shares,
+            // These come from the flags.
+            name: _,
+            kill_grace: _,
+            secrets_dir: _,
+            // These are saved by the executor, and by each task.
+            work_dir: _,
+            sandbox: _,
+            gpus: _,
+            tasks: _,
+            errands: _,
+            killed: _,
+            leaving: _,
+        } = self;
+        saved::Services {
+            outbox: outbox.save(),
+            unhealthy: health.save(),
+            cache: cache.save(packer),
+            exchange: exchange.save(packer),
+            shares: shares.save(),
+        }
+    }
+
+    /// Fills one that is new.
+    pub fn restore(&mut self, saved: saved::Services, unpacker: &Unpacker) -> io::Result<()> {
+        let saved::Services { outbox, unhealthy, cache, exchange, shares } = saved;
+        self.outbox.restore(outbox);
+        self.health.restore(unhealthy);
+        self.shares.restore(shares);
+        self.cache.restore(cache, unpacker)?;
+        self.exchange.restore(exchange, unpacker)
     }
 }

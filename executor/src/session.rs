@@ -1,8 +1,8 @@
-//! One life of the executor: its connections to the scheduler, from registering until it leaves or is
-//! given up.
+//! The executor's connections to the scheduler, and who it is to the scheduler and its peers.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,13 +26,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::exchange::Identity;
+use crate::exchange::{self, Identity};
 use crate::refusals::Refusals;
-use crate::sandbox::Sandbox;
-use crate::services::Services;
-use crate::work_dir::WorkDir;
+use crate::saved::{self, Packer, Unpacker};
 use crate::worker::Worker;
-use crate::{Config, Controls, address, leave};
+use crate::{Config, Controls, address};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_millis(500);
@@ -49,16 +47,15 @@ pub enum Ended {
     GivenUp,
 }
 
-pub struct Life {
+pub struct Session {
     config: Arc<Config>,
-    work_dir: Arc<WorkDir>,
     controls: Controls,
     worker: Arc<Worker>,
     nonce: u64,
     key: KeyPair,
     /// Bound before the first hello, which tells its address. It is served once there is a certificate.
     listener: Option<(TcpListener, String)>,
-    registered: Option<(ExecutorId, Access, AbortOnDropHandle<()>)>,
+    registered: Option<Registered>,
     /// The addresses that a leader has named. They are dialled besides those of the access file.
     schedulers: Mutex<BTreeSet<String>>,
 }
@@ -78,46 +75,66 @@ struct Connection {
     refusals: Refusals,
 }
 
-impl Life {
-    pub fn new(
-        config: Arc<Config>,
-        work_dir: Arc<WorkDir>,
-        sandbox: Arc<Sandbox>,
-        controls: Controls,
-    ) -> anyhow::Result<Life> {
-        sandbox.lease().set(Duration::ZERO)?;
-        let worker = Arc::new(Worker::new(Services::new(&config, work_dir.clone(), sandbox)));
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        Ok(Life {
+/// What a welcome has given.
+struct Registered {
+    id: ExecutorId,
+    access: Access,
+    certificate: String,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Session {
+    pub fn new(config: Arc<Config>, controls: Controls, worker: Arc<Worker>) -> anyhow::Result<Session> {
+        Ok(Session {
             config,
-            work_dir,
             controls,
             worker,
             nonce: getrandom::u64()?,
-            key,
+            key: KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?,
             listener: None,
             registered: None,
             schedulers: Mutex::default(),
         })
     }
 
-    pub async fn run(mut self) -> anyhow::Result<Ended> {
-        let (worker, controls, grace) = (self.worker.clone(), self.controls.clone(), self.config.leave_grace);
-        let ended = tokio::select! {
-            ended = self.stay_connected() => ended,
-            () = leave::when_asked(&worker, &controls, grace) => Ok(Ended::Left),
-            never = worker.report_memory() => match never {},
-            never = worker.clear_shelf() => match never {},
-            never = worker.services.health.keep_checking(&worker.services.outbox) => match never {},
+    /// `None` if it has not registered yet.
+    pub fn save(&self, packer: &Packer) -> io::Result<Option<saved::Identity>> {
+        let Session { config: _, controls: _, worker: _, nonce, key, listener, registered, schedulers } =
+            self;
+        let (Some((listener, address)), Some(Registered { id, access, certificate, _server })) =
+            (listener, registered)
+        else {
+            return Ok(None);
         };
-        worker.kill_all().await;
-        ended
+        Ok(Some(saved::Identity {
+            id: id.0,
+            life: *nonce,
+            key: key.serialize_pem(),
+            certificate: certificate.clone(),
+            access: serde_json::to_string(access)?,
+            listener: packer.file(listener),
+            address: address.clone(),
+            schedulers: schedulers.lock().iter().cloned().collect(),
+        }))
     }
 
-    async fn stay_connected(&mut self) -> anyhow::Result<Ended> {
-        self.worker.services.health.check(&self.worker.services.outbox).await;
+    /// It serves its peers again at once, whether or not the scheduler is there.
+    pub fn restore(&mut self, saved: saved::Identity, unpacker: &Unpacker) -> anyhow::Result<()> {
+        let saved::Identity { id, life, key, certificate, access, listener, address, schedulers } = saved;
+        (self.nonce, self.key) = (life, KeyPair::from_pem(&key)?);
+        self.listener = Some((unpacker.file(listener)?.into(), address));
+        *self.schedulers.get_mut() = schedulers.into_iter().collect();
+        self.controls.registered.send_replace(true);
+        self.serve_peers(ExecutorId(id), &serde_json::from_str(&access)?, certificate)
+    }
+
+    pub async fn stay_connected(&mut self) -> anyhow::Result<Ended> {
+        if self.registered.is_none() {
+            self.worker.services.health.check(&self.worker.services.outbox).await;
+        }
         let (mut retry, mut last_cause, mut alone_since) = (FIRST_RETRY, String::new(), Instant::now());
         loop {
+            self.worker.restarts.note_disconnected();
             let broken = match tokio::time::timeout(WELCOME_TIMEOUT, self.connect()).await {
                 Ok(Ok(connection)) => {
                     (retry, last_cause) = (FIRST_RETRY, String::new());
@@ -152,7 +169,7 @@ impl Life {
     async fn connect(&mut self) -> Result<Connection, Break> {
         let mut access = match (Access::load(&self.config.access), &self.registered) {
             // A pool puts the file in the work folder, where a cleaner can take it.
-            (Err(_), Some((_, last, _))) if !self.config.access.exists() => last.clone(),
+            (Err(_), Some(last)) if !self.config.access.exists() => last.access.clone(),
             (loaded, _) => loaded.map_err(|error| Break::Passing(error.to_string()))?,
         };
         let mut addresses = self.schedulers.lock().clone();
@@ -166,11 +183,12 @@ impl Life {
         let (up, frames) = mpsc::channel(2);
         let mut request =
             Request::new(stream::iter(hello.into_frames().await).chain(ReceiverStream::new(frames)));
-        if let Some((id, ..)) = &self.registered {
+        if let Some(Registered { id, .. }) = &self.registered {
             request.metadata_mut().insert(EXECUTOR_KEY, id.0.into());
         }
         let response =
             ControlClient::new(channel).max_decoding_message_size(MESSAGE_BYTES).session(request).await;
+        let version = response.as_ref().ok().map(|response| Version::of_peer(response.metadata()));
         let mut down = response.and_then(check_version).map_err(|status| self.refusal(&access, &status))?;
         let mut messages =
             next_messages(&mut down, &mut Joiner::default(), WELCOME_TIMEOUT).await?.into_iter();
@@ -185,6 +203,7 @@ impl Life {
             self.obey(message, timeout, &mut refusals)?;
         }
         self.controls.registered.send_replace(true);
+        self.worker.restarts.note_connected(version);
         tracing::info!(
             name = self.config.name,
             vcores = self.config.capacity.vcores,
@@ -197,18 +216,15 @@ impl Life {
     /// Starts serving, and starts again when the token or the CA has been rotated.
     fn serve_peers(&mut self, id: ExecutorId, access: &Access, certificate: String) -> anyhow::Result<()> {
         let Some((listener, address)) = &self.listener else { return Ok(()) };
-        if self
-            .registered
-            .as_ref()
-            .is_none_or(|(_, served, _)| (&served.ca, &served.token) != (&access.ca, &access.token))
-        {
+        let is_served = |Registered { access: served, .. }: &Registered| {
+            (&served.ca, &served.token) == (&access.ca, &access.token)
+        };
+        if !self.registered.as_ref().is_some_and(is_served) {
             let (address, key) = (address.clone(), self.key.serialize_pem());
-            let identity = Identity { id, address, access: access.clone(), certificate, key };
-            self.registered = Some((
-                id,
-                access.clone(),
-                self.worker.services.exchange.serve(listener.try_clone()?, identity)?,
-            ));
+            let identity =
+                Identity { id, address, access: access.clone(), certificate: certificate.clone(), key };
+            let _server = exchange::serve(&self.worker.services.exchange, listener.try_clone()?, identity)?;
+            self.registered = Some(Registered { id, access: access.clone(), certificate, _server });
         }
         Ok(())
     }
@@ -243,7 +259,7 @@ impl Life {
         let Config { name, capacity, traits, pooled, .. } = (*self.config).clone();
         let registration = Registration {
             name,
-            home: self.work_dir.home.clone(),
+            home: self.worker.services.work_dir.home.clone(),
             life: self.nonce,
             address,
             capacity,
@@ -252,7 +268,7 @@ impl Life {
             version: Version::own().release,
             protocol: PROTOCOL,
         };
-        Ok(self.worker.hello(registration, self.registered.as_ref().map(|&(id, ..)| id)))
+        Ok(self.worker.hello(registration, self.registered.as_ref().map(|registered| registered.id)))
     }
 
     async fn converse(&self, connection: Connection) -> Break {

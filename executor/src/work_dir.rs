@@ -1,8 +1,11 @@
 //! The executor's folder, which one executor at a time can hold, and from which a host's cleaner may take anything.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,12 +15,14 @@ use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use walkdir::WalkDir;
 
-use crate::{Config, off_loop};
+use crate::Config;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 
 /// The keepers of an executor that has just died hold its lock until their tasks have gone.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
-const RESTORES: Duration = Duration::from_secs(2);
+const MENDINGS: Duration = Duration::from_secs(2);
 const ID: &str = "executor.id";
 const LOCK: &str = "executor.lock";
 
@@ -72,7 +77,7 @@ impl WorkDir {
     /// Runs `create`, which makes something in one of the folders, and again if that folder had been deleted.
     pub fn make<T>(&self, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
         match create() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.restore().and_then(|()| create()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.mend().and_then(|()| create()),
             made => made,
         }
     }
@@ -80,13 +85,13 @@ impl WorkDir {
     /// So that after a restart the scheduler still knows the executor by its folder.
     pub async fn keep_whole(self: Arc<Self>) -> Infallible {
         loop {
-            tokio::time::sleep(RESTORES).await;
+            tokio::time::sleep(MENDINGS).await;
             let this = self.clone();
-            _ = off_loop(move || this.restore()).await;
+            _ = off_loop(move || this.mend()).await;
         }
     }
 
-    fn restore(&self) -> io::Result<()> {
+    fn mend(&self) -> io::Result<()> {
         let mut held = self.held.lock();
         let Some(held) = held.as_mut() else { return Ok(()) };
         if !self.dir.try_exists()? {
@@ -119,8 +124,7 @@ impl WorkDir {
 
     fn prepare(dir: &Path, held: File, lock: File, config: &Config) -> io::Result<WorkDir> {
         let home = dir.join(ID);
-        let [exchange, cache, tasks, scripts] =
-            ["exchange", "cache", "tasks", "scripts"].map(|name| dir.join(format!("gangway-{name}")));
+        let [exchange, cache, tasks, scripts] = folders_in(dir);
         if !home.try_exists()? {
             fs::write(&home, gangway_proto::access::random_id())?;
         }
@@ -145,6 +149,48 @@ impl WorkDir {
             scripts,
         })
     }
+
+    pub fn save(&self, packer: &Packer) -> saved::WorkDir {
+        let WorkDir {
+            dir,
+            held,
+            home,
+            lock,
+            disk_quota,
+            cache_size,
+            exchange: _,
+            cache: _,
+            tasks: _,
+            scripts: _,
+        } = self;
+        saved::WorkDir {
+            dir: dir.as_os_str().as_encoded_bytes().into(),
+            held: packer.file(held.lock().as_ref().unwrap_or(lock)),
+            lock: packer.file(lock),
+            home: home.clone(),
+            disk_quota: *disk_quota,
+            cache_size: *cache_size,
+        }
+    }
+
+    /// It also deletes what was not saved, such as files that were still being deleted.
+    pub fn restore(saved: saved::WorkDir, unpacker: &Unpacker) -> io::Result<WorkDir> {
+        let saved::WorkDir { dir, held, lock, home, disk_quota, cache_size } = saved;
+        let dir = PathBuf::from(OsString::from_vec(dir));
+        let (folders, in_use) = (folders_in(&dir), BTreeSet::from_iter(unpacker.all_paths()));
+        let found = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let unused: Vec<_> = found.filter(|path| !in_use.contains(path)).collect();
+        tokio::task::spawn_blocking(move || {
+            unused.iter().for_each(|path| _ = fs::remove_file(path).or_else(|_| remove_tree(path)))
+        });
+        let [exchange, cache, tasks, scripts] = folders;
+        let (held, lock) = (Mutex::new(Some(unpacker.file(held)?.into())), unpacker.file(lock)?.into());
+        Ok(WorkDir { dir, held, home, lock, exchange, disk_quota, cache, cache_size, tasks, scripts })
+    }
+}
+
+fn folders_in(dir: &Path) -> [PathBuf; 4] {
+    ["exchange", "cache", "tasks", "scripts"].map(|name| dir.join(format!("gangway-{name}")))
 }
 
 fn make_folder(path: &Path) -> io::Result<()> {

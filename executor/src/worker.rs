@@ -10,7 +10,9 @@ use gangway_common::{ExecutorId, JobId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use crate::exchange;
 use crate::job::Job;
+use crate::restart::Restarts;
 use crate::services::Services;
 use crate::shares::Wish;
 
@@ -21,27 +23,32 @@ const SHELF_CHECKS: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     pub services: Arc<Services>,
+    pub restarts: Restarts,
     jobs: Mutex<FxHashMap<JobId, Job>>,
 }
 
 impl Worker {
-    pub fn new(services: Services) -> Worker {
-        Worker { services: Arc::new(services), jobs: Mutex::default() }
+    pub fn new(services: Arc<Services>, restarts: Restarts) -> Worker {
+        Worker { services, restarts, jobs: Mutex::default() }
     }
 
     pub fn hello(&self, registration: Registration, id: Option<ExecutorId>) -> Hello {
         // In this order, since a task reports its end before it leaves its share.
         let (mut attempts, ended) = (self.services.shares.held(), self.services.outbox.ended_attempts());
+        let running: Vec<_> = attempts.iter().map(|attempt| attempt.id.job).collect();
         let has_ended: BTreeSet<_> = ended.iter().map(|attempt| attempt.id).collect();
         attempts.retain(|attempt| !has_ended.contains(&attempt.id));
         attempts.extend(ended);
-        let jobs = self.jobs.lock().keys().copied().chain(self.services.exchange.shelved()).collect();
+        // After a restart it knows a job only by its tasks and files, until the scheduler sends it again.
+        let mut jobs = BTreeSet::from_iter(self.services.exchange.stores.jobs());
+        jobs.extend(self.jobs.lock().keys().copied().chain(running));
         Hello {
             registration,
             id,
-            jobs,
+            jobs: Vec::from_iter(jobs),
             leaving: self.services.leaving.is_cancelled(),
             unhealthy: self.services.health.unhealthy(),
+            restart: self.restarts.status(),
             attempts,
         }
     }
@@ -54,7 +61,7 @@ impl Worker {
                     .get(&job)
                     .map_or_else(|| services.killed.child_token(), |known| known.finished.clone());
                 jobs.insert(job, Job::new(plan, finished));
-                services.exchange.unshelve(job);
+                services.exchange.stores.unshelve(job);
             }
             Order::Counts { job, counts } => _ = jobs.get(&job).map(|job| job.set_counts(counts)),
             Order::Peer { id, address } => services.exchange.peers.add(id, address),
@@ -85,15 +92,16 @@ impl Worker {
             Order::Copy(handover) | Order::Park(handover) => {
                 _ = jobs.get(&handover.job).map(|job| job.copy(services.clone(), handover))
             }
-            Order::Moved(handover, to) => services.exchange.note_move(handover, to),
-            Order::Release { job, stage } => services.exchange.release(job, stage),
+            Order::Moved(handover, to) => exchange::note_move(&services.exchange, handover, to),
+            Order::Restart { number } => self.restarts.ask(number),
+            Order::Release { job, stage } => services.exchange.stores.release(job, stage),
             Order::Forget { job } => {
                 jobs.remove(&job).inspect(|job| job.finished.cancel());
-                services.exchange.forget(job);
+                services.exchange.stores.forget(job);
             }
             Order::Shelve { job } => {
                 jobs.remove(&job).inspect(|job| job.finished.cancel());
-                services.exchange.shelve(job);
+                services.exchange.stores.shelve(job);
             }
         }
     }
@@ -103,6 +111,7 @@ impl Worker {
             tokio::time::sleep(SHELF_CHECKS).await;
             self.services
                 .exchange
+                .stores
                 .clear_shelf()
                 .into_iter()
                 .for_each(|job| _ = self.services.outbox.push(Report::Dropped(job)));
@@ -140,7 +149,7 @@ impl Worker {
     }
 
     pub fn is_needed(&self) -> bool {
-        !self.services.tasks.is_empty() || self.services.exchange.keeps_files()
+        !self.services.tasks.is_empty() || self.services.exchange.stores.are_needed()
     }
 
     /// Waits until no task runs here and no job needs files from here.

@@ -16,4 +16,4 @@ pub use object_store::coalesce_ranges;
 pub use place::{AT_ONCE, Listed, Place};
 pub use reader::Pinned;
 pub use transfers::wait;
-pub use upload::{UNFINISHED, Upload, discard, discard_all_below, finish_aborts};
+pub use upload::{UNFINISHED, Upload, UploadProgress, discard, discard_all_below, finish_aborts};

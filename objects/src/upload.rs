@@ -45,6 +45,14 @@ pub struct Upload {
     sent: Vec<PartId>,
 }
 
+/// What another process needs in order to go on with an upload.
+pub struct UploadProgress {
+    pub unsent: Vec<u8>,
+    /// Its id, and the name of the object that records it.
+    pub multipart: Option<(String, String)>,
+    pub parts: Vec<String>,
+}
+
 impl Upload {
     pub fn new(folder: Place, name: &str) -> Upload {
         Upload {
@@ -64,6 +72,22 @@ impl Upload {
         // Padded, so that names sort as attempts do.
         upload.marker_start = format!("{UNFINISHED}{name}-{attempt:020}-");
         upload
+    }
+
+    /// For when no part is on its way.
+    pub fn progress(&mut self) -> UploadProgress {
+        let unsent = Vec::from(Bytes::from(self.take_buffer()));
+        self.buffer.extend_from_slice(&unsent);
+        let Upload { folder: _, target: _, marker_start: _, buffer: _, multipart, sending: _, sent } = &*self;
+        let multipart = multipart.as_ref().map(|(id, marker)| (id.clone(), marker.name().to_owned()));
+        UploadProgress { unsent, multipart, parts: sent.iter().map(|part| part.content_id.clone()).collect() }
+    }
+
+    /// For one that is new.
+    pub fn go_on_from(&mut self, UploadProgress { unsent, multipart, parts }: UploadProgress) {
+        self.buffer.extend_from_slice(&unsent);
+        self.multipart = multipart.map(|(id, marker)| (id, self.folder.join(&marker)));
+        self.sent = parts.into_iter().map(|content_id| PartId { content_id }).collect();
     }
 
     /// Takes back what lower attempts have left.
@@ -129,7 +153,8 @@ impl Upload {
         marker.write(serde_json::to_vec(&(self.target.key(), &id))?.into()).await.map(|()| id)
     }
 
-    async fn settle(&mut self, leave: usize) -> io::Result<()> {
+    /// Waits until at most `leave` parts are on their way.
+    pub async fn settle(&mut self, leave: usize) -> io::Result<()> {
         while self.sending.len() > leave
             && let Some(part) = self.sending.pop_front()
         {

@@ -12,6 +12,7 @@ mod migrate;
 mod output;
 mod pools;
 mod replay;
+mod restart;
 mod retry;
 mod run;
 mod simulate;
@@ -57,6 +58,7 @@ enum Command {
     Executors(executors::Args),
     Pools(pools::Args),
     Drain(drain::Args),
+    Restart(restart::Args),
     Taint(taint::Args),
     Dashboard(dashboard::Args),
     Validate(validate::Args),
@@ -109,6 +111,7 @@ impl Gangway {
                 Command::Executors(args) => args.run(cluster.client()?).await,
                 Command::Pools(args) => args.run(cluster.client()?).await,
                 Command::Drain(args) => args.run(cluster.client()?).await,
+                Command::Restart(args) => args.run(cluster.client()?).await,
                 Command::Taint(args) => args.run(cluster.client()?).await,
                 Command::Up(args) => args.run().await,
                 Command::Dashboard(args) => args.run(&cluster).await,

@@ -34,7 +34,7 @@ impl Args {
             None => daemon::user_state_dir()?.join("cluster"),
         };
         let cluster =
-            InProcess::start(self.scheduler.config(dir)?, &self.executor, daemon::signals()?.controls())
+            InProcess::start(self.scheduler.config(dir)?, &self.executor, daemon::signals()?.controls()?)
                 .await?;
         let announced = discovery::announce(&cluster.client_access);
         let (client, executor) =

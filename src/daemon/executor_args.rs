@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use gangway_common::Amounts;
 use gangway_common::units::{parse_duration, parse_size};
 use gangway_executor::{Config, HealthCheck};
 
@@ -46,8 +47,14 @@ impl ExecutorArgs {
         self.name.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
     }
 
-    pub fn config(&self, access: PathBuf, work_dir: PathBuf) -> anyhow::Result<Config> {
-        let (capacity, gpus) = self.offer.capacity()?;
+    /// `offer` is from before a restart, and takes the place of a new look at the machine.
+    pub fn config(
+        &self,
+        access: PathBuf,
+        work_dir: PathBuf,
+        offer: Option<(Amounts, Vec<String>)>,
+    ) -> anyhow::Result<Config> {
+        let (capacity, gpus) = offer.map_or_else(|| self.offer.capacity(), Ok)?;
         Ok(Config {
             access,
             name: self.name(),

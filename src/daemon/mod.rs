@@ -84,7 +84,15 @@ pub fn signals() -> std::io::Result<Signals> {
 }
 
 impl Signals {
-    pub fn controls(&self) -> Controls {
-        Controls { leave: self.any.clone(), stop: self.urgent.clone(), ..Controls::default() }
+    /// With SIGUSR2, which asks for a restart.
+    pub fn controls(&self) -> std::io::Result<Controls> {
+        let controls = Controls { leave: self.any.clone(), stop: self.urgent.clone(), ..Controls::default() };
+        let (mut asked, restart) = (signal(SignalKind::user_defined2())?, controls.restart.clone());
+        tokio::spawn(async move {
+            while asked.recv().await.is_some() {
+                restart.notify_one();
+            }
+        });
+        Ok(controls)
     }
 }

@@ -3,17 +3,21 @@
 //! Hosts run cleaners over an executor's folders, tasks can reach them, and disks decay. So the list is kept
 //! in memory, copies are made by it, and the files are checked against it each time that they are wanted.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use gangway_common::Digest;
 use parking_lot::Mutex;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Tree, download};
+use crate::saved::{self, Packer, Unpacker};
 
 /// A file whose stamp is as it was is read again only this often, which is what finds a disk's own faults.
 const TRUSTED_FOR: Duration = Duration::from_secs(600);
@@ -31,6 +35,60 @@ enum Entry {
     Folder,
     Link(PathBuf),
     File { mode: u32, modified: SystemTime, stamp: Stamp, checksum: u64 },
+}
+
+impl Entry {
+    fn save(&self, path: &Path) -> saved::CachedEntry {
+        let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
+        let (link, file) = match *self {
+            Entry::Folder => (None, None),
+            Entry::Link(ref target) => (Some(bytes(target)), None),
+            Entry::File { mode, modified, stamp: Stamp { inode, len, changed }, checksum } => {
+                let (modified, (changed_seconds, changed_nanos)) = (modified.into(), changed);
+                (
+                    None,
+                    Some(saved::CachedFile {
+                        mode,
+                        modified,
+                        inode,
+                        len,
+                        changed_seconds,
+                        changed_nanos,
+                        checksum,
+                    }),
+                )
+            }
+        };
+        saved::CachedEntry { path: bytes(path), link, file }
+    }
+
+    fn restore(saved::CachedEntry { path, link, file }: saved::CachedEntry) -> (PathBuf, Entry) {
+        let entry = match (link, file) {
+            (Some(target), _) => Entry::Link(OsString::from_vec(target).into()),
+            (
+                _,
+                Some(saved::CachedFile {
+                    mode,
+                    modified,
+                    inode,
+                    len,
+                    changed_seconds,
+                    changed_nanos,
+                    checksum,
+                }),
+            ) => {
+                let stamp = Stamp { inode, len, changed: (changed_seconds, changed_nanos) };
+                Entry::File {
+                    mode,
+                    modified: modified.try_into().unwrap_or(SystemTime::UNIX_EPOCH),
+                    stamp,
+                    checksum,
+                }
+            }
+            (None, None) => Entry::Folder,
+        };
+        (OsString::from_vec(path).into(), entry)
+    }
 }
 
 /// It changes with any write, and no program can set it back.
@@ -126,6 +184,26 @@ impl Cached {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn save(&self, digest: Digest, unpacked: bool, packer: &Packer) -> saved::Cached {
+        let Cached { tree, bytes, entries, read_at: _ } = self;
+        let entries = entries.iter().map(|(path, entry)| entry.save(path)).collect();
+        saved::Cached {
+            sha256: digest.to_string(),
+            unpacked,
+            root: packer.path(tree.root()),
+            bytes: *bytes,
+            entries,
+        }
+    }
+
+    pub(super) fn restore(saved: saved::Cached, unpacker: &Unpacker) -> io::Result<(Digest, bool, Cached)> {
+        let saved::Cached { sha256, unpacked, root, bytes, entries } = saved;
+        let (tree, entries) =
+            (Tree::at(unpacker.path(root)?), entries.into_iter().map(Entry::restore).collect());
+        let cached = Cached { tree, bytes, entries, read_at: Mutex::new(Instant::now()) };
+        Ok((sha256.parse().map_err(io::Error::other)?, unpacked, cached))
     }
 }
 

@@ -23,7 +23,7 @@ use tokio_util::io::ReaderStream;
 use url::Url;
 
 use super::Tree;
-use crate::off_loop;
+use crate::off_loop::off_loop;
 use crate::work_dir::WorkDir;
 
 /// The name of the file in a download's folder.

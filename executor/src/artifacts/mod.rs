@@ -8,11 +8,12 @@ mod unpack;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use gangway_common::Digest;
 use gangway_common::plan::{Artifact, RemoteFile};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::OnceCell;
@@ -23,7 +24,8 @@ pub use private::PrivateFolder;
 
 use self::download::Download;
 use self::tree::Tree;
-use crate::off_loop;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 use crate::work_dir::WorkDir;
 
 /// How often an artifact is fetched or copied, when files keep vanishing under it.
@@ -163,6 +165,39 @@ impl Cache {
                 filled => return filled.map_err(|error| error.to_string()),
             }
         }
+    }
+
+    /// A URI can hold something else by now, so a job that is under way may not be able to fetch these again.
+    pub fn save(&self, packer: &Packer) -> saved::Cache {
+        let Cache { downloader: _, work_dir: _, slots, has_cleaner } = self;
+        let slots = slots.lock();
+        let by_age = slots.iter().sorted_by_key(|(_, (_, wanted))| *wanted);
+        let artifacts = by_age
+            .filter_map(|(&(digest, unpacked), (slot, _))| Some(slot.get()?.save(digest, unpacked, packer)))
+            .collect();
+        saved::Cache { artifacts, has_cleaner: has_cleaner.load(Ordering::Relaxed) }
+    }
+
+    /// Fills one that is new.
+    pub fn restore(
+        &self,
+        saved::Cache { artifacts, has_cleaner }: saved::Cache,
+        unpacker: &Unpacker,
+    ) -> io::Result<()> {
+        self.has_cleaner.store(has_cleaner, Ordering::Relaxed);
+        for saved in artifacts {
+            let (digest, unpacked, cached) = Cached::restore(saved, unpacker)?;
+            _ = self.slot((digest, unpacked)).set(Arc::new(cached));
+        }
+        Ok(())
+    }
+
+    pub fn restore_folder(
+        &self,
+        saved: saved::PrivateFolder,
+        unpacker: &Unpacker,
+    ) -> io::Result<PrivateFolder> {
+        PrivateFolder::restore(saved, self.has_cleaner.clone(), unpacker)
     }
 }
 

@@ -12,6 +12,7 @@ use gangway_common::plan::Artifact;
 use tempfile::TempPath;
 
 use super::{Cached, Tree};
+use crate::saved::{self, Packer, Unpacker};
 use crate::work_dir::WorkDir;
 
 const LOOKS: Duration = Duration::from_secs(1);
@@ -73,5 +74,19 @@ impl PrivateFolder {
                 return cause;
             }
         }
+    }
+
+    pub fn save(&self, packer: &Packer) -> saved::PrivateFolder {
+        let PrivateFolder { tree, bait, has_cleaner: _ } = self;
+        saved::PrivateFolder { root: packer.path(tree.root()), bait: packer.path(bait) }
+    }
+
+    pub(super) fn restore(
+        saved::PrivateFolder { root, bait }: saved::PrivateFolder,
+        has_cleaner: Arc<AtomicBool>,
+        unpacker: &Unpacker,
+    ) -> io::Result<PrivateFolder> {
+        let (tree, bait) = (Tree::at(unpacker.path(root)?), TempPath::try_from_path(unpacker.path(bait)?)?);
+        Ok(PrivateFolder { tree, bait, has_cleaner })
     }
 }

@@ -16,6 +16,11 @@ impl Tree {
         Ok(Tree(tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(parent)?.keep()))
     }
 
+    /// Takes charge of a folder that is already there.
+    pub fn at(root: PathBuf) -> Tree {
+        Tree(root)
+    }
+
     pub fn root(&self) -> &Path {
         &self.0
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -10,34 +10,36 @@ use futures::{StreamExt, TryStreamExt};
 use gangway_common::protocol::{Location, Outcome};
 use gangway_common::{ExecutorId, JobId, StageId};
 use gangway_proto::executor::{Block, FetchRequest, Fetched, Producer};
-use tonic::{Code, Streaming};
+use tonic::{Status, Streaming};
 
-use super::Exchange;
-use super::peers::Peer;
+use super::peers::{Patience, Peer};
 use super::store::JobStore;
+use super::{Exchange, parked, service};
 
 /// Bounds the streams, and so the buffers, that one reader has open.
 const HOLDERS_AT_ONCE: usize = 8;
 const PRODUCERS_AT_ONCE: usize = 10_000;
-/// A brief fault in the network should not cost a rerun of the producers.
-const REDIALS: [Duration; 3] =
-    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1000)];
 
 /// Word that output has moved can come a moment after its old holder has deleted it.
 const NEWS_OF_A_MOVE: Duration = Duration::from_secs(2);
 
-type Answers = BoxStream<'static, Result<Fetched, String>>;
+type Answers = BoxStream<'static, Result<Fetched, Fault>>;
 
-/// A holder that could not be read from, and why.
-type Broken = (ExecutorId, String);
+/// Why a holder could not be read from.
+enum Fault {
+    Call(Box<(Peer, Status)>),
+    Other(String),
+}
+
+type Broken = (ExecutorId, Fault);
 
 pub struct Fetch<'a> {
     exchange: &'a Exchange,
     store: Arc<JobStore>,
     /// With no producers. Its `skip` is how much of the first one has been read.
     request: FetchRequest,
-    /// When the scheduler said where the producers' output is.
-    told_at: Instant,
+    /// The machine's uptime when the scheduler said where the producers' output is.
+    told_at: Duration,
     /// Those not yet read to their end. The first `requested` of them have been asked for.
     producers: VecDeque<(u32, Location)>,
     requested: usize,
@@ -52,13 +54,13 @@ impl<'a> Fetch<'a> {
         outlet: u32,
         partition: u32,
         producers: Vec<(u32, Location)>,
-        told_at: Instant,
+        told_at: Duration,
     ) -> Self {
         let request =
             FetchRequest { job: job.0, stage: stage.0, outlet, partition, producers: Vec::new(), skip: 0 };
         Fetch {
             exchange,
-            store: exchange.store(job),
+            store: exchange.stores.of(job),
             request,
             producers: producers.into(),
             told_at,
@@ -69,12 +71,19 @@ impl<'a> Fetch<'a> {
 
     /// Gives data with the index of its producer. `None` only once every producer has been read to its end.
     pub async fn next(&mut self) -> Result<Option<(u32, Bytes)>, Outcome> {
+        let mut patience = Patience::default();
         loop {
-            let (holder, cause) = match self.read().await {
+            let (holder, fault) = match self.read().await {
                 Ok(data) => return Ok(data),
                 Err(broken) => broken,
             };
             (self.streams, self.requested) = Default::default();
+            let cause = match fault {
+                Fault::Call(call) if patience.allows_another_try(&call.1).await => continue,
+                Fault::Call(call) => call.0.describe(&call.1),
+                Fault::Other(cause) => cause,
+            };
+            patience = Patience::default();
             if !self.has_moved(holder).await {
                 let cause = format!("its input could not be read: {cause}");
                 return Err(Outcome::InputLost { stage: StageId(self.request.stage), holder, cause });
@@ -108,8 +117,11 @@ impl<'a> Fetch<'a> {
                 continue;
             };
             let Some(block) = blocks.pop_front() else {
-                let fetched = stream.next().await.unwrap_or_else(|| Err("the stream stopped short".into()));
-                blocks.extend(fetched.map_err(|cause| (holder, cause))?.blocks);
+                let fetched = stream
+                    .next()
+                    .await
+                    .unwrap_or_else(|| Err(Fault::Other("the stream stopped short".into())));
+                blocks.extend(fetched.map_err(|fault| (holder, fault))?.blocks);
                 continue;
             };
             self.request.skip += block.data.len() as u64;
@@ -154,34 +166,30 @@ impl<'a> Fetch<'a> {
         let opened = by_holder.into_iter().map(|(holder, producers)| async move {
             let skip = if holder == first { request.skip } else { 0 };
             let stream = open(exchange, holder, FetchRequest { producers, skip, ..request.clone() }).await;
-            stream.map(|stream| (holder, (stream, VecDeque::new()))).map_err(|cause| (holder, cause))
+            stream.map(|stream| (holder, (stream, VecDeque::new()))).map_err(|fault| (holder, fault))
         });
         self.streams = futures::future::try_join_all(opened).await?.into_iter().collect();
         Ok(())
     }
 }
 
-async fn open(exchange: &Exchange, holder: ExecutorId, request: FetchRequest) -> Result<Answers, String> {
+async fn open(exchange: &Exchange, holder: ExecutorId, request: FetchRequest) -> Result<Answers, Fault> {
     if holder == exchange.id() || holder == ExecutorId::OBJECTS {
+        let other = |status: Status| Fault::Other(status.message().to_owned());
         let stream = match holder {
-            ExecutorId::OBJECTS => exchange.read_parked(request).await.map_err(|error| error.to_string())?,
-            _ => exchange.read(request).map_err(|status| status.message().to_owned())?,
+            ExecutorId::OBJECTS => {
+                parked::read(exchange, request).await.map_err(|error| Fault::Other(error.to_string()))?
+            }
+            _ => service::read(exchange, request).map_err(other)?,
         };
-        return Ok(stream.map_err(|status| status.message().to_owned()).boxed());
+        return Ok(stream.map_err(other).boxed());
     }
-    let peer = exchange.peers.get(holder)?;
-    let (mut client, mut redials) = (peer.client.clone(), REDIALS.into_iter());
-    let stream = loop {
-        match peer.unless_gone(client.fetch(request.clone())).await {
-            Ok(response) => break response.into_inner(),
-            Err(status) => match redials.next().filter(|_| status.code() == Code::Unavailable) {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => return Err(peer.describe(&status)),
-            },
-        }
-    };
-    let step = |(peer, mut stream): (Peer, Streaming<Fetched>)| async move {
-        let fetched = peer.unless_gone(stream.message()).await.map_err(|status| peer.describe(&status))?;
+    let peer = exchange.peers.get(holder).map_err(Fault::Other)?;
+    let fault = |peer: &Peer, status| Fault::Call(Box::new((peer.clone(), status)));
+    let opened = peer.unless_gone(peer.client.clone().fetch(request)).await;
+    let stream = opened.map_err(|status| fault(&peer, status))?.into_inner();
+    let step = move |(peer, mut stream): (Peer, Streaming<Fetched>)| async move {
+        let fetched = peer.unless_gone(stream.message()).await.map_err(|status| fault(&peer, status))?;
         Ok(fetched.map(|fetched| (fetched, (peer, stream))))
     };
     Ok(futures::stream::try_unfold((peer, stream), step).boxed())

@@ -13,7 +13,8 @@ use gangway_common::protocol::Outcome;
 use tempfile::{NamedTempFile, TempPath};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::off_loop;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 use crate::work_dir::WorkDir;
 
 /// What one job has on this executor's disk.
@@ -55,9 +56,21 @@ pub fn disk_failure(error: io::Error) -> Outcome {
 }
 
 /// Where some bytes are in a [`ScratchFile`], and what they must be when they are read.
+#[derive(Clone)]
 pub struct Kept {
     range: Range<u64>,
     checksum: u64,
+}
+
+impl Kept {
+    pub(super) fn save(&self) -> saved::Kept {
+        let &Kept { range: Range { start, end }, checksum } = self;
+        saved::Kept { start, end, checksum }
+    }
+
+    pub(super) fn restore(saved::Kept { start, end, checksum }: saved::Kept) -> Kept {
+        Kept { range: start..end, checksum }
+    }
 }
 
 /// It exists on disk only once something is written.
@@ -133,6 +146,25 @@ impl ScratchFile {
 
     pub fn open(&self) -> io::Result<File> {
         File::open(self.path()?)
+    }
+
+    pub fn save(&self, packer: &Packer) -> saved::ScratchFile {
+        let ScratchFile { disk: _, path, file, len } = self;
+        let (path, open) =
+            (path.as_ref().map(|path| packer.path(path)), file.as_ref().map(|file| packer.file(file)));
+        saved::ScratchFile { path, open, len: *len }
+    }
+
+    pub(super) fn restore(
+        saved: saved::ScratchFile,
+        disk: Arc<Disk>,
+        unpacker: &Unpacker,
+    ) -> io::Result<Self> {
+        let saved::ScratchFile { path, open, len } = saved;
+        let path = path.map(|path| TempPath::try_from_path(unpacker.path(path)?)).transpose()?;
+        let file = open.map(|file| unpacker.file(file)).transpose()?.map(|file| Arc::new(file.into()));
+        disk.used.fetch_add(len, Ordering::Relaxed);
+        Ok(ScratchFile { disk, path, file, len })
     }
 }
 

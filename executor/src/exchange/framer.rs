@@ -65,4 +65,14 @@ impl Framer {
         self.carried.extend_from_slice(&end);
         Frame::Whole(self.carried.split().freeze())
     }
+
+    /// The start of a record whose end has not come, and whether some of that record has been passed on.
+    pub fn save(&self) -> (Vec<u8>, bool) {
+        let Framer { delimiter: _, carried, in_long_record } = self;
+        (carried.to_vec(), *in_long_record)
+    }
+
+    pub fn restore(&mut self, carried: &[u8], in_long_record: bool) {
+        (self.carried, self.in_long_record) = (carried.into(), in_long_record);
+    }
 }

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dashmap::DashMap;
 use gangway_common::plan::{Partition, Reader};
 use gangway_common::protocol::{GangLayout, Outcome};
-use gangway_common::{AttemptId, StageId, TaskId};
+use gangway_common::{AttemptId, ExecutorId, StageId, TaskId};
 use gangway_proto::executor::{Channel, Delivery};
 use tokio::sync::mpsc;
 
-use super::Exchange;
 use super::files::{Disk, Kept, ScratchFile, disk_failure};
+use super::stores::Stores;
 use crate::counted_plan::CountedPlan;
 
 /// How many pieces may wait for a reader before its writers do.
@@ -80,20 +81,26 @@ impl Recipients {
 
 /// Keeps a gang's inboxes reachable for as long as any of its members is here.
 pub struct InboxRegistration {
-    exchange: Arc<Exchange>,
+    inboxes: Inboxes,
     keys: Vec<(AttemptId, Reader)>,
 }
 
 impl Drop for InboxRegistration {
     fn drop(&mut self) {
-        self.keys.iter().for_each(|key| _ = self.exchange.readers.remove(key));
+        self.keys.iter().for_each(|key| _ = self.inboxes.0.remove(key));
     }
 }
 
-impl Exchange {
+/// The tasks here that read pipelined edges, by their gang's attempt and the edge.
+#[derive(Clone, Default)]
+pub struct Inboxes(Arc<DashMap<(AttemptId, Reader), Readers>>);
+
+impl Inboxes {
     /// A task gets one for each name among its pipelined inputs, and one for those that have none.
-    pub fn open_inboxes(
-        self: &Arc<Self>,
+    pub fn open(
+        &self,
+        here: ExecutorId,
+        stores: &Stores,
         plan: &CountedPlan,
         layout: &GangLayout,
     ) -> (Arc<InboxRegistration>, BTreeMap<TaskId, Vec<Inbox>>) {
@@ -109,9 +116,9 @@ impl Exchange {
                 let writers =
                     edges.iter().map(|(_, edge)| edge.peers(0, plan[edge.writer].tasks).len()).sum();
                 let mut inboxes = BTreeMap::new();
-                for (index, _) in (0..).zip(executors).filter(|&(_, &executor)| executor == self.id()) {
+                for (index, _) in (0..).zip(executors).filter(|&(_, &executor)| executor == here) {
                     let ((sender, parcels), disk) =
-                        (mpsc::channel(DEPTH), self.store(layout.job).disk.clone());
+                        (mpsc::channel(DEPTH), stores.of(layout.job).disk.clone());
                     inboxes.insert(index, sender);
                     all.entry(TaskId { stage, index }).or_default().push(Inbox {
                         name: name.clone(),
@@ -125,7 +132,7 @@ impl Exchange {
                 let inboxes = Arc::new(inboxes);
                 for (position, edge) in edges {
                     let key = (layout.attempt, Reader { stage, edge: position });
-                    self.readers.insert(
+                    self.0.insert(
                         key,
                         Readers { inboxes: inboxes.clone(), forward: edge.partition == Partition::Forward },
                     );
@@ -133,12 +140,12 @@ impl Exchange {
                 }
             }
         }
-        (Arc::new(InboxRegistration { exchange: self.clone(), keys }), all)
+        (Arc::new(InboxRegistration { inboxes: self.clone(), keys }), all)
     }
 
     /// A gang that is not known here has no reader left here.
     pub(super) fn recipients(&self, channel: Channel) -> Recipients {
-        let readers = self.readers.get(&(
+        let readers = self.0.get(&(
             AttemptId(channel.attempt),
             Reader { stage: StageId(channel.reader_stage), edge: channel.edge },
         ));

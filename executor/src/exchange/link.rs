@@ -23,15 +23,19 @@ pub enum Link {
 impl Link {
     pub fn open(exchange: &Exchange, to: ExecutorId, channel: Channel) -> Result<Link, Outcome> {
         if to == exchange.id() {
-            return Ok(Link::Local(exchange.recipients(channel)));
+            return Ok(Link::Local(exchange.inboxes.recipients(channel)));
         }
         let peer = exchange.peers.get(to).map_err(broken)?;
         let (deliveries, stream) = mpsc::channel(2);
-        _ = deliveries.try_send(Delivery { channel: Some(channel), ..Delivery::default() });
+        let opening = Delivery { channel: Some(channel), ..Delivery::default() };
+        _ = deliveries.try_send(opening.clone());
         let call = async move {
             let mut client = peer.client.clone();
             let pushed = peer.unless_gone(client.push(ReceiverStream::new(stream))).await;
-            pushed.map(drop).map_err(|status| peer.describe(&status))
+            let Err(status) = pushed else { return Ok(()) };
+            // The peer may have restarted, since its readers have all ended. A push with no data succeeds only then.
+            let asked = peer.unless_gone(client.push(tokio_stream::once(opening))).await;
+            asked.map(drop).map_err(|_| peer.describe(&status))
         };
         Ok(Link::Remote { deliveries, call: AbortOnDropHandle::new(tokio::spawn(call)) })
     }

@@ -17,79 +17,58 @@ mod peers;
 mod router;
 mod run;
 mod service;
-mod shelf;
 mod store;
+mod stores;
 
-use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::io;
+use std::sync::Arc;
 
-use dashmap::DashMap;
-use gangway_common::plan::Reader;
-use gangway_common::{AttemptId, ExecutorId, JobId, StageId};
-use parking_lot::Mutex;
+use gangway_common::ExecutorId;
 
 pub use fetch::Fetch;
 pub use files::{Kept, ScratchFile, disk_failure};
+pub use handover::{copy_from_peer, note_move};
 pub use inbox::{EdgeWriter, Inbox, InboxRegistration};
 pub use meeting::{Meeting, Pooled};
 pub use outlets::Outlets;
-pub use service::Identity;
+pub use parked::park;
+pub use service::{Identity, serve};
 
-use self::inbox::Readers;
+use self::inbox::Inboxes;
+use self::meeting::Meetings;
 use self::peers::Peers;
-use self::store::JobStore;
+use self::stores::Stores;
+use crate::saved::{self, Packer, Unpacker};
 use crate::work_dir::WorkDir;
 
 pub struct Exchange {
     pub peers: Peers,
-    work_dir: Arc<WorkDir>,
-    /// The tasks here that read pipelined edges, by their gang's attempt and the edge.
-    readers: DashMap<(AttemptId, Reader), Readers>,
-    meetings: DashMap<(AttemptId, StageId), Weak<Meeting>>,
-    /// Oldest first.
-    shelf: Mutex<Vec<(JobId, Instant)>>,
-    stores: DashMap<JobId, Arc<JobStore>>,
+    pub inboxes: Inboxes,
+    pub meetings: Meetings,
+    pub stores: Stores,
 }
 
 impl Exchange {
     pub fn new(work_dir: Arc<WorkDir>) -> Self {
-        Exchange {
-            peers: Peers::default(),
-            work_dir,
-            readers: DashMap::new(),
-            meetings: DashMap::new(),
-            shelf: Mutex::default(),
-            stores: DashMap::new(),
-        }
+        let (peers, inboxes, meetings) = Default::default();
+        Exchange { peers, inboxes, meetings, stores: Stores::new(work_dir) }
     }
 
     pub fn id(&self) -> ExecutorId {
         self.peers.own_id()
     }
 
-    fn store(&self, job: JobId) -> Arc<JobStore> {
-        self.stores.entry(job).or_insert_with(|| Arc::new(JobStore::new(self.work_dir.clone()))).clone()
+    pub fn save(&self, packer: &Packer) -> saved::Exchange {
+        // A restart waits for pipelined edges to end, and each meeting is saved with the ranks that host it.
+        let Exchange { peers, inboxes: _, meetings: _, stores } = self;
+        let (stores, shelf) = stores.save(packer);
+        saved::Exchange { peers: peers.save(), stores, shelf }
     }
 
-    pub fn scratch_file(&self, job: JobId) -> ScratchFile {
-        ScratchFile::new(self.store(job).disk.clone())
-    }
-
-    pub fn release(&self, job: JobId, stage: StageId) {
-        if let Some(outputs) = self.stores.get(&job).and_then(|store| store.take_stage(stage)) {
-            tokio::task::spawn_blocking(|| drop(outputs));
-        }
-    }
-
-    pub fn forget(&self, job: JobId) {
-        self.unshelve(job);
-        if let Some(store) = self.stores.remove(&job) {
-            tokio::task::spawn_blocking(|| drop(store));
-        }
-    }
-
-    pub fn keeps_files(&self) -> bool {
-        let shelved = self.shelved();
-        self.stores.iter().any(|store| !store.is_empty() && !shelved.contains(store.key()))
+    /// Fills one that is new.
+    pub fn restore(&self, saved: saved::Exchange, unpacker: &Unpacker) -> io::Result<()> {
+        let saved::Exchange { peers, stores, shelf } = saved;
+        peers.into_iter().for_each(|peer| self.peers.add(ExecutorId(peer.executor), peer.address));
+        self.stores.restore(stores, shelf, unpacker)
     }
 }

@@ -1,6 +1,7 @@
 //! The ways out of one task's stdout: one outlet for each stage that reads it.
 
 use std::collections::btree_map::{BTreeMap, Entry};
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use super::link::Link;
 use super::router::Router;
 use super::store::{JobStore, RunWriter, Stored};
 use crate::counted_plan::CountedPlan;
+use crate::saved::{self, Packer, Unpacker};
 
 /// Dropping it without [`Self::finish`] leaves no file, and tells no reader that its input has ended.
 pub struct Outlets {
@@ -39,7 +41,7 @@ impl Outlets {
         id: TaskAttempt,
         layout: Option<&GangLayout>,
     ) -> Result<Outlets, Outcome> {
-        let (store, writer) = (exchange.store(id.job), id.task.index);
+        let (store, writer) = (exchange.stores.of(id.job), id.task.index);
         let mut outlets = Vec::new();
         for (outlet, &reader) in (0..).zip(&plan[id.task.stage].readers) {
             let (edge, readers) = (plan.uncounted().edge(reader), plan[reader.stage].tasks);
@@ -111,6 +113,36 @@ impl Outlets {
             self.store.keep(self.id, self.stored);
         }
         Ok(())
+    }
+
+    /// Writes whole records to disk, as [`Self::save`] needs.
+    pub async fn flush(&mut self) -> Result<(), Outcome> {
+        for (_, sink) in &mut self.outlets {
+            if let Sink::Materialized(run) = sink {
+                run.flush(&mut self.stored).await.map_err(disk_failure)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only for a task with no pipelined edge.
+    pub fn save(&self, packer: &Packer) -> saved::Outlets {
+        let Outlets { id: _, outlets, store: _, stored } = self;
+        let routers = outlets.iter().map(|(router, _)| router.save(packer)).collect();
+        saved::Outlets { routers, stored: stored.save(packer) }
+    }
+
+    /// For outlets that have just been opened.
+    pub fn restore(
+        &mut self,
+        saved::Outlets { routers, stored }: saved::Outlets,
+        unpacker: &Unpacker,
+    ) -> io::Result<()> {
+        self.stored = Stored::restore(stored, self.store.disk.clone(), unpacker)?;
+        self.outlets
+            .iter_mut()
+            .zip(routers)
+            .try_for_each(|((router, _), saved)| router.restore(saved, unpacker))
     }
 }
 

@@ -52,51 +52,51 @@ fn file_name(Producer { task, attempt }: Producer) -> String {
     format!("{task}-{attempt}")
 }
 
-impl Exchange {
-    fn parking(&self, job: u64, stage: u32) -> io::Result<Place> {
-        let uri = self
-            .peers
-            .address(ExecutorId::OBJECTS)
-            .ok_or_else(|| io::Error::other("the scheduler has no --objects"))?;
-        Ok(Place::parse(&uri)?.join(&format!("{job}/{stage}")))
-    }
+fn parking(exchange: &Exchange, job: u64, stage: u32) -> io::Result<Place> {
+    let uri = exchange
+        .peers
+        .address(ExecutorId::OBJECTS)
+        .ok_or_else(|| io::Error::other("the scheduler has no --objects"))?;
+    Ok(Place::parse(&uri)?.join(&format!("{job}/{stage}")))
+}
 
-    pub async fn park(&self, Handover { job, stage, outputs, .. }: &Handover) -> io::Result<()> {
-        let folder = self.parking(job.0, stage.0)?;
-        let copy = |(task, AttemptId(attempt))| {
-            self.park_one(folder.clone(), job.0, stage.0, Producer { task, attempt })
-        };
-        futures::stream::iter(outputs.to_vec())
-            .map(copy)
-            .buffer_unordered(UPLOADS_AT_ONCE)
-            .try_collect()
-            .await
-    }
+pub async fn park(exchange: &Exchange, Handover { job, stage, outputs, .. }: &Handover) -> io::Result<()> {
+    let folder = parking(exchange, job.0, stage.0)?;
+    let copy = |(task, AttemptId(attempt))| {
+        park_one(exchange, folder.clone(), job.0, stage.0, Producer { task, attempt })
+    };
+    futures::stream::iter(outputs.to_vec()).map(copy).buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
+}
 
-    async fn park_one(&self, folder: Place, job: u64, stage: u32, producer: Producer) -> io::Result<()> {
-        let lost = |status: tonic::Status| io::Error::other(status.message().to_owned());
-        let (name, mut pieces) =
-            (file_name(producer), pieces(self.find(job, stage, &[producer]).map_err(lost)?).boxed());
-        let mut upload = Upload::new(folder.clone(), &name);
-        while let Some(Copied { data, runs, last }) = pieces.try_next().await.map_err(lost)? {
-            upload.write(&data).await?;
-            if last {
-                let runs: Vec<_> =
-                    runs.iter().map(|run| (run.outlet, run.partitions, run.offset, run.seed)).collect();
-                let mut index = serde_json::to_vec(&runs)?;
-                seal(&mut index, 0, xxh3_64(name.as_bytes()));
-                folder.join(&format!("{name}.runs")).write(index.into()).await?;
-            }
+async fn park_one(
+    exchange: &Exchange,
+    folder: Place,
+    job: u64,
+    stage: u32,
+    producer: Producer,
+) -> io::Result<()> {
+    let lost = |status: tonic::Status| io::Error::other(status.message().to_owned());
+    let (name, mut pieces) =
+        (file_name(producer), pieces(exchange.stores.find(job, stage, &[producer]).map_err(lost)?).boxed());
+    let mut upload = Upload::new(folder.clone(), &name);
+    while let Some(Copied { data, runs, last }) = pieces.try_next().await.map_err(lost)? {
+        upload.write(&data).await?;
+        if last {
+            let runs: Vec<_> =
+                runs.iter().map(|run| (run.outlet, run.partitions, run.offset, run.seed)).collect();
+            let mut index = serde_json::to_vec(&runs)?;
+            seal(&mut index, 0, xxh3_64(name.as_bytes()));
+            folder.join(&format!("{name}.runs")).write(index.into()).await?;
         }
-        upload.finish().await
     }
+    upload.finish().await
+}
 
-    pub(super) async fn read_parked(&self, request: FetchRequest) -> io::Result<FetchStream> {
-        let folder = self.parking(request.job, request.stage)?;
-        let indexes =
-            futures::stream::iter(request.producers.clone()).map(|producer| load(folder.clone(), producer));
-        Ok(partition_of(&request, indexes.buffered(AT_ONCE).try_collect().await?))
-    }
+pub(super) async fn read(exchange: &Exchange, request: FetchRequest) -> io::Result<FetchStream> {
+    let folder = parking(exchange, request.job, request.stage)?;
+    let indexes =
+        futures::stream::iter(request.producers.clone()).map(|producer| load(folder.clone(), producer));
+    Ok(partition_of(&request, indexes.buffered(AT_ONCE).try_collect().await?))
 }
 
 async fn load(folder: Place, producer: Producer) -> io::Result<Arc<Parked>> {

@@ -2,15 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dashmap::DashMap;
 use gangway_common::ExecutorId;
 use gangway_proto::access::Access;
+use gangway_proto::executor as wire;
 use gangway_proto::executor::exchange_client::ExchangeClient;
 use gangway_proto::transport::{self, Connection, MESSAGE_BYTES};
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
+
+/// A brief fault in the network should not cost a rerun.
+const REDIALS: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1000)];
+/// Each restart of a peer breaks a call once. A path that breaks every call must not be tried for ever.
+const MOST_BREAKS: usize = 50;
 
 #[derive(Default)]
 pub struct Peers {
@@ -99,6 +107,15 @@ impl Peers {
         };
         Ok(known.peer.insert(peer).clone())
     }
+
+    pub(super) fn save(&self) -> Vec<wire::Peer> {
+        // The executor's own identity comes back when it serves again.
+        let Peers { own: _, known, unreachable: _ } = self;
+        known
+            .iter()
+            .map(|known| wire::Peer { executor: known.key().0, address: known.address.clone() })
+            .collect()
+    }
 }
 
 impl Peer {
@@ -120,5 +137,33 @@ impl Peer {
             self.unreachable.lock().insert(self.id, cause.clone());
         }
         format!("the executor at {cause}")
+    }
+}
+
+/// Says whether a call that is safe to repeat is worth another try.
+#[derive(Default)]
+pub(super) struct Patience {
+    redials: usize,
+    breaks: usize,
+}
+
+impl Patience {
+    /// If so, it first waits a moment.
+    pub async fn allows_another_try(&mut self, status: &Status) -> bool {
+        let pause = match status.code() {
+            Code::Unavailable => {
+                self.redials += 1;
+                REDIALS.get(self.redials - 1)
+            }
+            // A connection that was open has broken, which is how a peer's restart looks from here.
+            Code::Unknown | Code::Cancelled | Code::Internal => {
+                self.breaks += 1;
+                REDIALS.first().filter(|_| self.breaks <= MOST_BREAKS)
+            }
+            _ => None,
+        };
+        let Some(&pause) = pause else { return false };
+        tokio::time::sleep(pause).await;
+        true
     }
 }

@@ -13,6 +13,7 @@ use super::buckets::{Buckets, Rule};
 use super::files::{Disk, Kept, ScratchFile};
 use super::framer::{Frame, Framer};
 use crate::records::{Columns, Key, Splitter, announce};
+use crate::saved::{self, Packer, Unpacker};
 
 /// Roughly the most that is passed on at once.
 const BATCH_BYTES: usize = 4 << 20;
@@ -40,6 +41,8 @@ struct Parser {
 struct LongRecord {
     file: ScratchFile,
     hash: Xxh3Default,
+    /// How many of `parts` are in `hash`. After a restart, the others are read back.
+    hashed: usize,
     /// What has not been passed on.
     parts: VecDeque<Kept>,
     reader: Option<u32>,
@@ -137,16 +140,21 @@ impl Router {
             Box::new(LongRecord {
                 file: ScratchFile::new(self.disk.clone()),
                 hash: Xxh3Default::new(),
+                hashed: 0,
                 parts: VecDeque::new(),
                 reader: None,
             })
         };
         let long = self.long.get_or_insert_with(fresh);
+        for part in long.parts.range(long.hashed..) {
+            long.hash.update(&long.file.read(part.clone()).await?);
+        }
         long.hash.update(&data[..data.len() - usize::from(last && self.format.records != Records::Bytes)]);
         long.reader = last.then(|| self.buckets.choose(|| long.hash.digest()));
         if !data.is_empty() {
             long.parts.push_back(long.file.keep(data).await?);
         }
+        long.hashed = long.parts.len();
         Ok(())
     }
 
@@ -161,6 +169,40 @@ impl Router {
         let piece = Piece { reader: Some(*reader), data, partial: !parts.is_empty() };
         self.long.take_if(|_| !piece.partial);
         Ok(Some(piece))
+    }
+
+    /// For when [`Self::next_pieces`] has nothing more, so that only the start of one record is left here.
+    pub fn save(&self, packer: &Packer) -> saved::Router {
+        let Router { format: _, framer, parser, buckets, disk: _, frames: _, routed: _, long } = self;
+        let (carried, in_long_record) = framer.save();
+        let parser = parser.as_deref().map(|Parser { splitter, key, awaits_header }| saved::Parser {
+            awaits_header: *awaits_header,
+            key: key.as_ref().map(Key::save),
+            ..splitter.save()
+        });
+        let long_record = long.as_deref().map(|LongRecord { file, hash: _, hashed: _, parts, reader: _ }| {
+            saved::LongRecord { file: file.save(packer), parts: parts.iter().map(Kept::save).collect() }
+        });
+        saved::Router { next_reader: buckets.next, carried, in_long_record, parser, long_record }
+    }
+
+    /// For one that is new.
+    pub fn restore(&mut self, saved: saved::Router, unpacker: &Unpacker) -> io::Result<()> {
+        let saved::Router { next_reader, carried, in_long_record, parser, long_record } = saved;
+        self.buckets.next = next_reader;
+        self.framer.restore(&carried, in_long_record);
+        if let (Some(parser), Some(mut saved)) = (&mut self.parser, parser) {
+            parser.awaits_header = saved.awaits_header;
+            parser.key.iter_mut().zip(saved.key.take()).for_each(|(key, saved)| key.restore(saved));
+            parser.splitter.restore(saved);
+        }
+        if let Some(saved::LongRecord { file, parts }) = long_record {
+            let file = ScratchFile::restore(file, self.disk.clone(), unpacker)?;
+            let parts = parts.into_iter().map(Kept::restore).collect();
+            self.long =
+                Some(Box::new(LongRecord { file, hash: Xxh3Default::new(), hashed: 0, parts, reader: None }));
+        }
+        Ok(())
     }
 }
 

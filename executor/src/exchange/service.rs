@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use gangway_common::{AttemptId, ExecutorId, JobId, StageId};
+use gangway_common::ExecutorId;
 use gangway_proto::access::Access;
 use gangway_proto::executor::exchange_server::{self, ExchangeServer};
 use gangway_proto::executor::{
-    Arrival, Copied, CopyRequest, Delivery, Entries, FetchRequest, Fetched, Producer, Pushed,
+    Arrival, Copied, CopyRequest, Delivery, Entries, FetchRequest, Fetched, Pushed,
 };
 use gangway_proto::transport::{self, RequireToken};
 use gangway_proto::version::RequireNearVersion;
@@ -19,7 +19,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Exchange;
-use super::store::{Indexed, PartitionReader, Stored};
+use super::store::{Indexed, PartitionReader};
+use crate::off_loop::off_loop;
 
 /// Well above a chunk that is cut into the most pieces that it can be.
 const DELIVERY_BYTES: usize = 16 << 20;
@@ -35,46 +36,25 @@ pub struct Identity {
     pub key: String,
 }
 
-impl Exchange {
-    pub fn serve(
-        self: &Arc<Self>,
-        listener: TcpListener,
-        identity: Identity,
-    ) -> anyhow::Result<AbortOnDropHandle<()>> {
-        let service = ExchangeServer::from_arc(self.clone()).max_decoding_message_size(DELIVERY_BYTES);
-        let server = transport::server()
-            .add_service(InterceptedService::new(
-                service,
-                RequireNearVersion(RequireToken::of_executors(&identity.access.token)),
-            ))
-            .serve_with_incoming(transport::incoming(listener, &identity.certificate, &identity.key)?);
-        self.peers.set_own(identity.id, identity.address, identity.access);
-        let serve =
-            async { _ = server.await.inspect_err(|error| tracing::error!(%error, "cannot serve peers")) };
-        Ok(AbortOnDropHandle::new(tokio::spawn(serve)))
-    }
+pub fn serve(
+    exchange: &Arc<Exchange>,
+    listener: TcpListener,
+    identity: Identity,
+) -> anyhow::Result<AbortOnDropHandle<()>> {
+    let service = ExchangeServer::new(Service(exchange.clone())).max_decoding_message_size(DELIVERY_BYTES);
+    let server = transport::server()
+        .add_service(InterceptedService::new(
+            service,
+            RequireNearVersion(RequireToken::of_executors(&identity.access.token)),
+        ))
+        .serve_with_incoming(transport::incoming(listener, &identity.certificate, &identity.key)?);
+    exchange.peers.set_own(identity.id, identity.address, identity.access);
+    let serve = async { _ = server.await.inspect_err(|error| tracing::error!(%error, "cannot serve peers")) };
+    Ok(AbortOnDropHandle::new(tokio::spawn(serve)))
+}
 
-    pub(super) fn find(
-        &self,
-        job: u64,
-        stage: u32,
-        producers: &[Producer],
-    ) -> Result<VecDeque<Arc<Stored>>, Status> {
-        let store = self.stores.get(&JobId(job)).map(|store| store.clone());
-        let find = |producer: &Producer| {
-            let stored = store
-                .as_ref()
-                .and_then(|store| store.get(StageId(stage), producer.task, AttemptId(producer.attempt)));
-            stored.ok_or_else(|| {
-                Status::not_found(format!("the output of task {} is not there", producer.task))
-            })
-        };
-        producers.iter().map(find).collect()
-    }
-
-    pub(super) fn read(&self, request: FetchRequest) -> Result<FetchStream, Status> {
-        Ok(partition_of(&request, self.find(request.job, request.stage, &request.producers)?))
-    }
+pub(super) fn read(exchange: &Exchange, request: FetchRequest) -> Result<FetchStream, Status> {
+    Ok(partition_of(&request, exchange.stores.find(request.job, request.stage, &request.producers)?))
 }
 
 pub(super) fn partition_of<F: Indexed>(request: &FetchRequest, files: VecDeque<Arc<F>>) -> FetchStream {
@@ -84,13 +64,15 @@ pub(super) fn partition_of<F: Indexed>(request: &FetchRequest, files: VecDeque<A
             return Ok(None);
         }
         let read = move || Ok(Some((Fetched { blocks: reader.next_blocks()? }, reader)));
-        crate::off_loop(read).await.map_err(|error| Status::data_loss(error.to_string()))
+        off_loop(read).await.map_err(|error| Status::data_loss(error.to_string()))
     };
     futures::stream::try_unfold(reader, step).boxed()
 }
 
+struct Service(Arc<Exchange>);
+
 #[tonic::async_trait]
-impl exchange_server::Exchange for Exchange {
+impl exchange_server::Exchange for Service {
     type FetchStream = FetchStream;
     type CopyStream = BoxStream<'static, Result<Copied, Status>>;
 
@@ -98,6 +80,8 @@ impl exchange_server::Exchange for Exchange {
         let mut deliveries = request.into_inner();
         let channel = deliveries.message().await?.and_then(|first| first.channel);
         let recipients = self
+            .0
+            .inboxes
             .recipients(channel.ok_or_else(|| Status::invalid_argument("a push starts with its channel"))?);
         let pass_on = async {
             while let Some(delivery) = deliveries.message().await? {
@@ -110,22 +94,23 @@ impl exchange_server::Exchange for Exchange {
             Err(Status::aborted("the writer stopped before its end"))
         };
         tokio::select! {
-            passed = pass_on => passed?,
+            biased;
             () = recipients.finished() => {}
+            passed = pass_on => passed?,
         }
         Ok(Response::new(Pushed {}))
     }
 
     async fn copy(&self, request: Request<CopyRequest>) -> Result<Response<Self::CopyStream>, Status> {
         let CopyRequest { job, stage, producers } = request.into_inner();
-        Ok(Response::new(super::handover::pieces(self.find(job, stage, &producers)?).boxed()))
+        Ok(Response::new(super::handover::pieces(self.0.stores.find(job, stage, &producers)?).boxed()))
     }
 
     async fn meet(&self, request: Request<Arrival>) -> Result<Response<Entries>, Status> {
-        self.receive(request.into_inner()).await.map(Response::new)
+        self.0.meetings.receive(request.into_inner()).await.map(Response::new)
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FetchStream>, Status> {
-        self.read(request.into_inner()).map(Response::new)
+        read(&self.0, request.into_inner()).map(Response::new)
     }
 }

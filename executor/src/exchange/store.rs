@@ -8,10 +8,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
-use gangway_common::{AttemptId, ExecutorId, StageId, TaskAttempt};
+use gangway_common::{AttemptId, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 use gangway_proto::executor::{Block, Piece, Run};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -20,18 +20,19 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::files::{Disk, ScratchFile, read_range};
 use super::run;
+use crate::saved::{self, Packer, Unpacker};
 use crate::work_dir::WorkDir;
 
 const RUN_BYTES: usize = 4 << 20;
 
 type StageOutputs = FxHashMap<(u32, AttemptId), Arc<Stored>>;
-type Moves = FxHashMap<(StageId, u32, AttemptId), (Instant, ExecutorId)>;
+type Moves = FxHashMap<(StageId, u32, AttemptId), (Duration, ExecutorId)>;
 
 /// All that one job keeps on this executor.
 pub struct JobStore {
     pub disk: Arc<Disk>,
     outputs: Mutex<FxHashMap<StageId, StageOutputs>>,
-    /// When output last moved, and where to. It is news only to tasks that were dispatched before then.
+    /// The uptime when output last moved, and where to. It is news only to tasks that were dispatched before then.
     pub moved: watch::Sender<Moves>,
 }
 
@@ -68,6 +69,37 @@ impl JobStore {
     pub fn is_empty(&self) -> bool {
         self.outputs.lock().values().all(FxHashMap::is_empty)
     }
+
+    pub fn save(&self, JobId(job): JobId, packer: &Packer) -> saved::Store {
+        let JobStore { disk: _, outputs, moved } = self;
+        let mut saved = saved::Store { job, outputs: Vec::new(), moves: Vec::new() };
+        for (&StageId(stage), outputs) in &*outputs.lock() {
+            for (&(task, AttemptId(attempt)), stored) in outputs {
+                saved.outputs.push(saved::StoredOutput { stage, task, attempt, stored: stored.save(packer) });
+            }
+        }
+        for (&(StageId(stage), task, AttemptId(attempt)), &(at, ExecutorId(to))) in &*moved.borrow() {
+            saved.moves.push(saved::Move { stage, task, attempt, at_nanos: saved::nanos(at), to });
+        }
+        saved
+    }
+
+    pub fn restore(
+        &self,
+        saved::Store { job, outputs, moves }: saved::Store,
+        unpacker: &Unpacker,
+    ) -> io::Result<()> {
+        for saved::StoredOutput { stage, task: index, attempt, stored } in outputs {
+            let task = TaskId { stage: StageId(stage), index };
+            let id = TaskAttempt { job: JobId(job), attempt: AttemptId(attempt), task };
+            self.keep(id, Stored::restore(stored, self.disk.clone(), unpacker)?);
+        }
+        let entry = |saved::Move { stage, task, attempt, at_nanos, to }| {
+            ((StageId(stage), task, AttemptId(attempt)), (Duration::from_nanos(at_nanos), ExecutorId(to)))
+        };
+        self.moved.send_replace(moves.into_iter().map(entry).collect());
+        Ok(())
+    }
 }
 
 pub struct Stored {
@@ -78,6 +110,19 @@ pub struct Stored {
 impl Stored {
     pub fn new(disk: Arc<Disk>) -> Self {
         Stored { file: ScratchFile::new(disk), runs: Vec::new() }
+    }
+
+    pub fn save(&self, packer: &Packer) -> saved::Stored {
+        let Stored { file, runs } = self;
+        saved::Stored { file: file.save(packer), runs: runs.clone() }
+    }
+
+    pub fn restore(
+        saved::Stored { file, runs }: saved::Stored,
+        disk: Arc<Disk>,
+        unpacker: &Unpacker,
+    ) -> io::Result<Self> {
+        Ok(Stored { file: ScratchFile::restore(file, disk, unpacker)?, runs })
     }
 }
 

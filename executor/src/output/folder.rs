@@ -10,10 +10,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gangway_common::plan::is_object_uri;
 use gangway_common::{AttemptId, Digest};
-use gangway_objects::{Listed, Place, UNFINISHED, Upload, wait};
-use tempfile::NamedTempFile;
+use gangway_objects::{Listed, Place, UNFINISHED, Upload, UploadProgress, wait};
+use tempfile::{NamedTempFile, TempPath};
 
-use crate::off_loop;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 
 /// Its methods block.
 pub enum Folder {
@@ -100,6 +101,32 @@ impl Folder {
             }
         })
     }
+
+    /// Goes on with what [`Self::begin`] began before a restart.
+    pub fn restore(
+        &self,
+        name: &str,
+        attempt: AttemptId,
+        saved: saved::Part,
+        unpacker: &Unpacker,
+    ) -> io::Result<Unfinished> {
+        match (self, saved) {
+            (Folder::Disk(folder), saved::Part { file: Some(saved::PartFile { path, open }), upload: _ }) => {
+                let path = TempPath::try_from_path(unpacker.path(path)?)?;
+                let file = NamedTempFile::from_parts(unpacker.file(open)?.into(), path);
+                Ok(Unfinished::File(Arc::new(file), folder.join(name)))
+            }
+            (
+                Folder::Objects(place),
+                saved::Part { upload: Some(saved::Upload { unsent, id, marker, parts }), file: _ },
+            ) => {
+                let mut upload = Upload::attempt(place.clone(), name, attempt.0);
+                upload.go_on_from(UploadProgress { unsent, multipart: id.map(|id| (id, marker)), parts });
+                Ok(Unfinished::Object(Box::new(upload)))
+            }
+            _ => Err(io::Error::other("a task's saved `output` is not of its folder's kind")),
+        }
+    }
 }
 
 pub enum Unfinished {
@@ -136,6 +163,30 @@ impl Unfinished {
                     .await
             }
             Unfinished::Object(upload) => upload.finish().await,
+        }
+    }
+
+    /// Waits for what is being sent, as [`Self::save`] needs.
+    pub async fn settle(&mut self) -> io::Result<()> {
+        match self {
+            Unfinished::File(..) => Ok(()),
+            Unfinished::Object(upload) => upload.settle(0).await,
+        }
+    }
+
+    pub fn save(&mut self, packer: &Packer) -> saved::Part {
+        match self {
+            Unfinished::File(file, _) => {
+                let file =
+                    saved::PartFile { path: packer.path(file.path()), open: packer.file(file.as_file()) };
+                saved::Part { file: Some(file), upload: None }
+            }
+            Unfinished::Object(upload) => {
+                let UploadProgress { unsent, multipart, parts } = upload.progress();
+                let (id, marker) = multipart.unzip();
+                let upload = saved::Upload { unsent, id, marker: marker.unwrap_or_default(), parts };
+                saved::Part { file: None, upload: Some(upload) }
+            }
         }
     }
 }

@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 
 use self::folder::{Folder, Unfinished};
 pub use self::whole::check_whole;
-use crate::off_loop;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 
 /// Tools that read a folder of parts pass over names that start with `_` or `.`.
 pub const MANIFEST: &str = "_manifest.json";
@@ -143,6 +144,29 @@ impl Part {
         off_loop(move || check_claim(&folder, &claim)).await?;
         may_publish.await;
         file.publish().await
+    }
+
+    /// Waits for what is being sent, as [`Self::save`] needs.
+    pub async fn settle(&mut self) -> io::Result<()> {
+        self.file.settle().await
+    }
+
+    pub fn save(&mut self, packer: &Packer) -> saved::Part {
+        let Part { folder: _, file, claim: _ } = self;
+        file.save(packer)
+    }
+
+    pub fn restore(
+        stage: &Stage,
+        destination: &Destination,
+        id: TaskAttempt,
+        claim: Arc<str>,
+        saved: saved::Part,
+        unpacker: &Unpacker,
+    ) -> io::Result<Part> {
+        let folder = Folder::at(&destination.folder)?;
+        let file = folder.restore(&part_name(stage, id.task.index), id.attempt, saved, unpacker)?;
+        Ok(Part { folder, file, claim })
     }
 }
 

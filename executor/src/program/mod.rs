@@ -13,7 +13,8 @@ use tokio::sync::OnceCell;
 
 use self::script::ScriptFile;
 use crate::counted_plan::CountedPlan;
-use crate::off_loop;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 use crate::work_dir::WorkDir;
 
 /// A job's plan, with each stage's script written when it is first needed.
@@ -66,5 +67,40 @@ impl Program {
 
     fn script(&self, stage: StageId, work_dir: &WorkDir) -> &ScriptFile {
         self.scripts[stage.index()].get_or_init(|| ScriptFile::new(work_dir, &self.plan[stage].name))
+    }
+
+    pub fn save(&self, packer: &Packer) -> saved::Program {
+        // Pins serve only questions, and the scheduler sends the job again before it asks another.
+        let Program { plan, scripts, claims, pins: _ } = self;
+        let stage = |id: StageId| saved::ProgramStage {
+            tasks: plan[id].tasks,
+            script: scripts[id.index()].get().map(|script| packer.path(script.path())),
+            claim: claims[id.index()].get().map(|claim| claim.to_string()),
+        };
+        saved::Program {
+            plan: plan.uncounted().into(),
+            stages: plan.uncounted().stage_ids().map(stage).collect(),
+        }
+    }
+
+    pub fn restore(
+        saved::Program { plan, stages }: saved::Program,
+        unpacker: &Unpacker,
+    ) -> io::Result<Program> {
+        let program = Program::new(Arc::new(plan.try_into().map_err(io::Error::other)?));
+        for (id, saved::ProgramStage { tasks, script, claim }) in
+            program.plan.uncounted().stage_ids().zip(stages)
+        {
+            if tasks != program.plan[id].tasks {
+                program.plan.set_count(id, tasks);
+            }
+            if let Some(script) = script {
+                _ = program.scripts[id.index()].set(ScriptFile::at(unpacker.path(script)?));
+            }
+            if let Some(claim) = claim {
+                _ = program.claims[id.index()].set(claim.into());
+            }
+        }
+        Ok(program)
     }
 }

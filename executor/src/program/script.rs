@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
@@ -32,7 +32,16 @@ impl ScriptFile {
     pub fn new(work_dir: &WorkDir, stage: &str) -> ScriptFile {
         let stage = stage.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let name = format!("{stage}-{}", gangway_proto::access::random_id());
-        ScriptFile { path: work_dir.scripts.join(name), writing: Mutex::default() }
+        ScriptFile::at(work_dir.scripts.join(name))
+    }
+
+    /// Takes charge of one that is already there.
+    pub fn at(path: PathBuf) -> ScriptFile {
+        ScriptFile { path, writing: Mutex::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Writes it unless it already holds `text`. A task may have changed it, or a cleaner deleted it.

@@ -109,11 +109,22 @@ pub fn announce(header: &[u8]) -> Vec<u8> {
 #[derive(Default)]
 pub struct Headers {
     first: Option<Columns>,
+    /// Whether the reader has had a header.
+    is_given: bool,
     /// By edge and writer: what has come of its header, or `None` once all has.
     partial: FxHashMap<(u32, u32), Option<BytesMut>>,
 }
 
 impl Headers {
+    /// `is_given` is for a reader that had its header before a restart.
+    pub fn new(is_given: bool) -> Headers {
+        Headers { is_given, ..Headers::default() }
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.is_given
+    }
+
     /// Returns what the reader is to get of `data`.
     pub fn pass(&mut self, from: (u32, u32), data: Bytes, separator: u8) -> Result<Bytes, String> {
         let state = self.partial.entry(from).or_insert_with(|| Some(BytesMut::new()));
@@ -136,6 +147,9 @@ impl Headers {
                 .map_err(|cause| format!("{cause}; {hint}"));
         }
         self.first = Some(columns);
+        if std::mem::replace(&mut self.is_given, true) {
+            return Ok(rest.freeze());
+        }
         Ok([&header, &b"\n"[..], &rest].concat().into())
     }
 }

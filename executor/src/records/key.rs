@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::header::Fields;
 use super::{Columns, excerpt};
+use crate::saved;
 
 pub struct Key {
     name: String,
@@ -76,6 +77,15 @@ impl Key {
             return Err(format!("this record has more fields than the header: {}", excerpt(record)));
         }
         Ok(field(position))
+    }
+
+    pub fn save(&self) -> saved::Key {
+        let &Key { name: _, format: _, position, fields: _, columns } = self;
+        saved::Key { position: position.map(|position| position as u64), columns: columns as u64 }
+    }
+
+    pub fn restore(&mut self, saved::Key { position, columns }: saved::Key) {
+        (self.position, self.columns) = (position.map(|position| position as usize), columns as usize);
     }
 }
 

@@ -6,6 +6,7 @@ use gangway_common::plan::{Format, Records};
 use memchr::{memchr, memchr_iter, memchr3};
 
 use super::{BYTE_ORDER_MARK, excerpt};
+use crate::saved;
 
 /// In CSV and JSON Lines it leaves out a byte order mark and blank lines, and ends records at CRLF as at LF.
 pub struct Splitter {
@@ -123,6 +124,18 @@ impl Splitter {
             return Err("its lines end in CR alone; save it with LF line ends".into());
         }
         each(record)
+    }
+
+    /// Fills in only its own part.
+    pub fn save(&self) -> saved::Parser {
+        let &Splitter { format: _, drops_empty_rows: _, ref carried, offset, quoted, after_closing_quote } =
+            self;
+        saved::Parser { carried: carried.clone(), offset, quoted, after_closing_quote, ..Default::default() }
+    }
+
+    pub fn restore(&mut self, saved: saved::Parser) {
+        let saved::Parser { carried, offset, quoted, after_closing_quote, .. } = saved;
+        *self = Splitter { carried, offset, quoted, after_closing_quote, ..*self };
     }
 }
 

@@ -12,10 +12,10 @@ use procfs::process::Process;
 #[derive(Clone, prost::Message)]
 pub struct Delegated {
     #[prost(bytes = "vec", tag = 1)]
-    folder: Vec<u8>,
+    pub(super) folder: Vec<u8>,
     /// Version 2, as opposed to version 1's memory hierarchy.
     #[prost(bool, tag = 2)]
-    unified: bool,
+    pub(super) unified: bool,
 }
 
 /// The memory cgroup that this process is in.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -15,6 +16,7 @@ use super::lease::Lease;
 use super::pipes::Chunks;
 use super::tree;
 use super::wire::{self, Command, FromKeeper, News, Received, ToKeeper};
+use crate::saved::{self, Packer, Unpacker};
 
 /// What every keeper is started with.
 pub(super) struct Recipe {
@@ -59,8 +61,14 @@ pub struct Keeper {
     mark: String,
     socket: UnixStream,
     received: Received,
-    /// Kept so that the runtime reaps it, and so that its id is not reused before then.
-    _process: tokio::process::Child,
+    lineage: Lineage,
+}
+
+enum Lineage {
+    /// The child is kept so that the runtime reaps it.
+    Own { _child: tokio::process::Child },
+    /// It is from before a restart, and speaks this protocol.
+    Inherited(Arc<u32>),
 }
 
 impl Keeper {
@@ -83,7 +91,7 @@ impl Keeper {
             mark,
             socket: UnixStream::from_std(ours)?,
             received: Received::default(),
-            _process: process,
+            lineage: Lineage::Own { _child: process },
         })
     }
 
@@ -162,5 +170,38 @@ impl Keeper {
     /// Ends the task of a keeper that no longer answers.
     pub async fn abandon(self) {
         _ = tokio::task::spawn_blocking(move || tree::kill_orphans(self.pid, &self.mark)).await;
+    }
+
+    pub(super) fn is_inherited(&self) -> bool {
+        matches!(self.lineage, Lineage::Inherited(_))
+    }
+
+    /// For after [`Event::Streams`].
+    pub fn save(&self, packer: &Packer) -> saved::Keeper {
+        let Keeper { pid, mark, socket, received: Received { bytes, files: _ }, lineage } = self;
+        saved::Keeper {
+            protocol: match lineage {
+                Lineage::Own { .. } => wire::PROTOCOL,
+                Lineage::Inherited(protocol) => **protocol,
+            },
+            pid: pid.as_raw_pid(),
+            mark: mark.clone(),
+            socket: packer.file(socket),
+            received: bytes.clone(),
+        }
+    }
+
+    /// Also gives its protocol, which lives for as long as the keeper does.
+    pub(super) fn restore(saved: saved::Keeper, unpacker: &Unpacker) -> io::Result<(Keeper, Weak<u32>)> {
+        let saved::Keeper { protocol, pid, mark, socket, received } = saved;
+        let protocol = Arc::new(protocol);
+        let keeper = Keeper {
+            pid: Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidData)?,
+            mark,
+            socket: UnixStream::from_std(unpacker.file(socket)?.into())?,
+            received: Received { bytes: received, files: Vec::new() },
+            lineage: Lineage::Inherited(protocol.clone()),
+        };
+        Ok((keeper, Arc::downgrade(&protocol)))
     }
 }

@@ -16,18 +16,22 @@ mod handle;
 mod keeper;
 mod lease;
 mod pipes;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod wire;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getpid, getrlimit, setrlimit, waitpid};
+use tokio::signal::unix::{SignalKind, signal};
 
 pub use cgroup::memory_limit;
 pub use chore::run_chore;
@@ -35,9 +39,14 @@ pub use exit::{End, Exit};
 pub use handle::{Event, Gauge, Keeper, Steer};
 pub use lease::Lease;
 pub use pipes::{Chunks, Pipes, TaskEnds};
+pub use spec::Spec;
 
 use self::cgroup::Delegated;
 use self::handle::Recipe;
+use crate::saved::{self, Unpacker};
+
+/// The protocols of the keepers that this binary can take over.
+pub const KEEPER_PROTOCOLS: RangeInclusive<u32> = wire::OLDEST_PROTOCOL..=wire::PROTOCOL;
 
 const SPARE_KEEPERS: usize = 8;
 
@@ -55,27 +64,6 @@ pub fn run_keeper_if_invoked() {
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
-/// What to run, and within which bounds.
-#[derive(Default)]
-pub struct Spec {
-    pub arguments: Vec<String>,
-    /// Of two with one name, the later counts.
-    pub env: Vec<(String, String)>,
-    /// Empty for the executor's own.
-    pub workdir: String,
-    /// For each pipe that it reads, the variable that gets its path, or none for stdin.
-    pub inputs: Vec<Option<String>>,
-    /// Whether it gets a socket, named in `PMI_FD`.
-    pub pmi: bool,
-    /// In bytes. It is enforced where the executor has a delegated cgroup.
-    pub memory: Option<u64>,
-    pub time_limit: Option<Duration>,
-    /// Whether the task is stopped while the lease has run out.
-    pub fenced: bool,
-    /// Whether its stdout carries data for other stages or for a file, and so must be read from the start.
-    pub streams: bool,
-}
-
 pub struct Settings {
     pub vcores: u32,
     /// From SIGTERM to SIGKILL.
@@ -90,6 +78,8 @@ pub struct Sandbox {
     kill_grace: Duration,
     idle: Mutex<Vec<Keeper>>,
     most_idle: usize,
+    /// The protocol of each keeper from before a restart, for as long as it has its task.
+    inherited: Mutex<Vec<Weak<u32>>>,
 }
 
 impl Sandbox {
@@ -113,6 +103,7 @@ impl Sandbox {
             kill_grace,
             idle: Mutex::default(),
             most_idle: vcores as usize + SPARE_KEEPERS,
+            inherited: Mutex::default(),
         }
     }
 
@@ -139,8 +130,8 @@ impl Sandbox {
             workdir,
             inputs: inputs.into_iter().map(Option::unwrap_or_default).collect(),
             memory: memory.zip(self.cgroup.as_ref()).map(limit),
-            time_limit_nanos: time_limit.map(wire::nanos),
-            kill_grace_nanos: wire::nanos(self.kill_grace),
+            time_limit_nanos: time_limit.map(saved::nanos),
+            kill_grace_nanos: saved::nanos(self.kill_grace),
             fenced,
             streams,
         };
@@ -150,8 +141,51 @@ impl Sandbox {
     /// For a keeper whose task has ended, or that was given none.
     pub fn give_back(&self, keeper: Keeper) {
         let mut idle = self.idle.lock();
-        if idle.len() < self.most_idle {
+        // One from before a restart runs the old binary, and may not know all of a new spawn.
+        if idle.len() < self.most_idle && !keeper.is_inherited() {
             idle.push(keeper);
         }
     }
+
+    /// Those of all keepers that have a task, or may soon have one.
+    pub fn keeper_protocols(&self) -> BTreeSet<u32> {
+        let inherited = self.inherited.lock();
+        inherited.iter().filter_map(Weak::upgrade).map(|protocol| *protocol).chain([wire::PROTOCOL]).collect()
+    }
+
+    /// Idle keepers are left out, so they end when their sockets close.
+    pub fn save(&self) -> saved::Sandbox {
+        let Sandbox { recipe, cgroup, kill_grace: _, idle: _, most_idle: _, inherited: _ } = self;
+        let Recipe { lease: _, open_files, withheld: _ } = **recipe;
+        let cgroup = cgroup.clone().map(|Delegated { folder, unified }| saved::Cgroup { folder, unified });
+        saved::Sandbox { cgroup, open_files }
+    }
+
+    /// Takes the place of [`Self::new`], so it too comes before any child process is spawned.
+    pub fn restore(lock: File, settings: Settings, saved: saved::Sandbox) -> io::Result<Sandbox> {
+        let saved::Sandbox { cgroup, open_files } = saved;
+        reap_when_they_end(tree::children(getpid()))?;
+        let cgroup = cgroup.map(|saved::Cgroup { folder, unified }| Delegated { folder, unified });
+        Ok(Sandbox::with(lock, settings, cgroup, open_files))
+    }
+
+    pub fn restore_keeper(&self, saved: saved::Keeper, unpacker: &Unpacker) -> io::Result<Keeper> {
+        let (keeper, protocol) = Keeper::restore(saved, unpacker)?;
+        self.inherited.lock().push(protocol);
+        Ok(keeper)
+    }
+}
+
+/// The runtime reaps only the children that it has spawned itself.
+fn reap_when_they_end(mut children: Vec<Pid>) -> io::Result<()> {
+    let mut ends = signal(SignalKind::child())?;
+    tokio::spawn(async move {
+        loop {
+            children.retain(|&child| matches!(waitpid(Some(child), WaitOptions::NOHANG), Ok(None)));
+            if children.is_empty() || ends.recv().await.is_none() {
+                return;
+            }
+        }
+    });
+    Ok(())
 }

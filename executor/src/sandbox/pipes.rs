@@ -1,7 +1,7 @@
 //! The pipes between the executor and a task's process.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytes::{Bytes, BytesMut};
 use rustix::fs::{OFlags, fcntl_setfl};
@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::Spec;
+use super::spec::Spec;
 
 /// The size of pipes that carry data between stages. The default would cost four times the wake-ups.
 const DATA_PIPE_BYTES: usize = 256 << 10;
@@ -79,11 +79,12 @@ impl Chunks {
         Ok([Chunks::new(stdout)?, Chunks::new(stderr)?])
     }
 
-    fn new(pipe: OwnedFd) -> io::Result<Chunks> {
+    pub fn new(pipe: OwnedFd) -> io::Result<Chunks> {
         let pipe = Receiver::from_owned_fd_unchecked(nonblocking(pipe)?)?;
         Ok(Chunks { pipe, buffer: BytesMut::new(), next_size: FIRST_BUFFER_BYTES })
     }
 
+    /// It is safe to cancel, and holds nothing back that it has read.
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
         if self.buffer.capacity() < self.next_size / 4 {
             self.next_size = (self.next_size * 4).min(DATA_PIPE_BYTES);
@@ -91,5 +92,11 @@ impl Chunks {
         }
         let read = self.pipe.read_buf(&mut self.buffer).await?;
         Ok((read > 0).then(|| self.buffer.split().freeze()))
+    }
+}
+
+impl AsFd for Chunks {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pipe.as_fd()
     }
 }

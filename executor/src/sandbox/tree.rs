@@ -19,7 +19,7 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     found
 }
 
-fn children(parent: Pid) -> Vec<Pid> {
+pub fn children(parent: Pid) -> Vec<Pid> {
     let threads = Process::new(parent.as_raw_pid()).and_then(|process| process.tasks());
     let children =
         threads.into_iter().flatten().flatten().flat_map(|thread| thread.children().unwrap_or_default());

@@ -18,9 +18,14 @@ use rustix::net::{
 
 use super::cgroup::Delegated;
 use super::exit::{self, Handling};
+use crate::saved::nanos;
 
 /// The `argv[0]` under which a Gangway binary acts as a keeper.
 pub const PROGRAM: &str = "gangway-keeper";
+/// Raise it only for a change that the other side would get wrong. A keeper keeps its own for as long as its task runs.
+pub const PROTOCOL: u32 = 1;
+/// The oldest keepers that this executor can go on with.
+pub const OLDEST_PROTOCOL: u32 = 1;
 const MOST_FILES: usize = 1 + 2 * (1 + limits::NAMED_INPUTS);
 
 #[derive(Message)]
@@ -203,10 +208,6 @@ impl From<Exit> for exit::Exit {
     }
 }
 
-pub fn nanos(time: Duration) -> u64 {
-    time.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
 pub fn encode(message: &impl Message) -> Vec<u8> {
     let len = message.encoded_len();
     let mut frame = Vec::with_capacity(4 + len);
@@ -230,7 +231,7 @@ pub fn send(socket: impl AsFd, bytes: &[u8], files: &[OwnedFd]) -> io::Result<us
 /// What has come in, and has not been taken yet.
 #[derive(Default)]
 pub struct Received {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     pub files: Vec<OwnedFd>,
 }
 

@@ -9,15 +9,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::assignment::Assignment;
 use crate::exchange::ScratchFile;
-use crate::off_loop;
+use crate::off_loop::off_loop;
+use crate::saved::{self, Packer, Unpacker};
 
 const LOOKS: Duration = Duration::from_secs(2);
 const OLDEST: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct NamedInputs {
-    /// Each with its variable.
+    /// Each with its variable, which is needed only until the spawn.
     pub files: Vec<(String, ScratchFile)>,
     pub bait: Option<ScratchFile>,
 }
@@ -40,6 +42,24 @@ impl NamedInputs {
                 _ = off_loop(move || renew(&path)).await;
             }
         }
+    }
+
+    pub fn save(&self, packer: &Packer) -> saved::NamedInputs {
+        let NamedInputs { files, bait } = self;
+        let files = files.iter().map(|(_, file)| file.save(packer)).collect();
+        saved::NamedInputs { files, bait: bait.as_ref().map(|bait| bait.save(packer)) }
+    }
+
+    pub fn restore(
+        saved: saved::NamedInputs,
+        task: &Assignment,
+        unpacker: &Unpacker,
+    ) -> io::Result<NamedInputs> {
+        let saved::NamedInputs { files, bait } = saved;
+        let restore = |file| task.services.exchange.stores.restore_scratch_file(task.id.job, file, unpacker);
+        let files =
+            files.into_iter().map(|file| Ok((String::new(), restore(file)?))).collect::<io::Result<_>>()?;
+        Ok(NamedInputs { files, bait: bait.map(restore).transpose()? })
     }
 }
 

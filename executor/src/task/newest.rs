@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::saved;
+
 pub struct Newest {
     most: usize,
     bytes: VecDeque<u8>,
@@ -28,5 +30,14 @@ impl Newest {
     /// How many bytes were dropped since the last call, and those that came after them.
     pub fn take(&mut self) -> (u64, Vec<u8>) {
         (std::mem::take(&mut self.dropped), std::mem::take(&mut self.bytes).into())
+    }
+
+    pub fn save(&self) -> saved::Newest {
+        let Newest { most: _, bytes, dropped } = self;
+        saved::Newest { bytes: bytes.clone().into(), dropped: *dropped }
+    }
+
+    pub fn restore(saved::Newest { bytes, dropped }: saved::Newest, most: usize) -> Newest {
+        Newest { most, bytes: bytes.into(), dropped }
     }
 }

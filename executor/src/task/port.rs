@@ -1,17 +1,23 @@
 //! One input of a task, into which its records are written.
 
-use bytes::Bytes;
+use std::io;
+use std::pin::Pin;
+use std::task::Poll;
+
+use bytes::{Buf, Bytes};
 use gangway_common::plan::{Edge, Records, Stage};
 use gangway_common::protocol::Outcome;
-use tokio::io::AsyncWriteExt;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
 use tokio::net::unix::pipe::Sender;
 
-use super::failed;
+use super::outcome::failed;
 use crate::exchange::{EdgeWriter, ScratchFile, disk_failure};
 use crate::records::Headers;
+use crate::saved::{self, Packer, Unpacker};
 
 /// Why feeding stopped short.
-pub(super) enum Short {
+pub enum Short {
     /// The task has closed its input, which it is free to do.
     Closed,
     Fault(Outcome),
@@ -23,34 +29,108 @@ impl From<Outcome> for Short {
     }
 }
 
-pub(super) enum Sink {
-    Pipe(Sender),
-    File(ScratchFile),
+/// A part of an input that can be read again, and is then the same: a cut of a file, or one writer's output.
+/// Pieces are fed in their order.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct Piece {
+    /// 0 for the files of `input`, and then the edges from 1.
+    pub origin: u32,
+    pub index: u32,
 }
 
-/// One input of a task.
-pub(super) struct Port<'a> {
+/// A pipe to the task. Its bookmark moves with each write, so it can be saved whenever the feeding waits.
+pub struct Inlet(Mutex<(Sender, Bookmark)>);
+
+/// After a restart, feeding goes on from here.
+#[derive(Clone, Copy, Default)]
+struct Bookmark {
+    piece: Piece,
+    written: u64,
+    /// Whether an earlier piece has given the task a CSV header.
+    has_header: bool,
+}
+
+impl Inlet {
+    pub fn new(pipe: Sender) -> Inlet {
+        Inlet(Mutex::new((pipe, Bookmark::default())))
+    }
+
+    async fn write_all(&self, mut data: Bytes) -> io::Result<()> {
+        std::future::poll_fn(|context| {
+            let (pipe, bookmark) = &mut *self.0.lock();
+            while !data.is_empty() {
+                let written = std::task::ready!(Pin::new(&mut *pipe).poll_write(context, &data))?;
+                bookmark.written += written as u64;
+                data.advance(written);
+            }
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+
+    pub fn save(&self, packer: &Packer) -> saved::Stdin {
+        let (ref pipe, Bookmark { piece: Piece { origin, index }, written, has_header }) = *self.0.lock();
+        saved::Stdin { pipe: packer.file(pipe), origin, index, written, has_header }
+    }
+
+    pub fn restore(saved: saved::Stdin, unpacker: &Unpacker) -> io::Result<Inlet> {
+        let saved::Stdin { pipe, origin, index, written, has_header } = saved;
+        let bookmark = Bookmark { piece: Piece { origin, index }, written, has_header };
+        Ok(Inlet(Mutex::new((Sender::from_owned_fd_unchecked(unpacker.file(pipe)?)?, bookmark))))
+    }
+}
+
+pub enum Sink<'a> {
+    Pipe(&'a Inlet),
+    File(&'a mut ScratchFile),
+}
+
+pub struct Port<'a> {
     stage: &'a Stage,
-    pub sink: Sink,
+    sink: Sink<'a>,
     headers: Headers,
+    piece: Piece,
+    /// How much more of that piece the task had before a restart.
+    skip: u64,
 }
 
 impl<'a> Port<'a> {
-    pub fn new(stage: &'a Stage, sink: Sink) -> Self {
-        Port { stage, sink, headers: Headers::default() }
+    pub fn new(stage: &'a Stage, sink: Sink<'a>) -> Self {
+        let Bookmark { piece, written, has_header } = match sink {
+            Sink::Pipe(inlet) => inlet.0.lock().1,
+            Sink::File(_) => Bookmark::default(),
+        };
+        Port { stage, sink, headers: Headers::new(has_header), piece, skip: written }
+    }
+
+    /// Whether the task has had all of it.
+    pub fn is_past(&self, piece: Piece) -> bool {
+        piece < self.piece
+    }
+
+    /// Says which piece the next writes belong to.
+    pub fn reach(&mut self, piece: Piece) {
+        if piece > self.piece {
+            (self.piece, self.skip) = (piece, 0);
+            if let Sink::Pipe(inlet) = self.sink {
+                inlet.0.lock().1 = Bookmark { piece, written: 0, has_header: self.headers.is_given() };
+            }
+        }
     }
 
     pub async fn write(&mut self, from: EdgeWriter, mut data: Bytes) -> Result<(), Short> {
-        let stage = self.stage;
-        let format = stage.from.get(from.0 as usize).map_or(stage.format(), Edge::format);
+        let format = self.stage.from.get(from.0 as usize).map_or(self.stage.format(), Edge::format);
         if format.records == Records::Csv {
             data = self
                 .headers
                 .pass(from, data, format.separator)
                 .map_err(|cause| failed(format!("in its input, {cause}")))?;
         }
+        let skipped = self.skip.min(data.len() as u64);
+        self.skip -= skipped;
+        data.advance(skipped as usize);
         match &mut self.sink {
-            Sink::Pipe(pipe) => pipe.write_all(&data).await.map_err(|_| Short::Closed),
+            Sink::Pipe(inlet) => inlet.write_all(data).await.map_err(|_| Short::Closed),
             Sink::File(file) => Ok(file.append(data).await.map(drop).map_err(disk_failure)?),
         }
     }

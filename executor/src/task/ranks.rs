@@ -1,12 +1,15 @@
 //! How the members of a `gang` stage find each other.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use gangway_common::{AttemptId, ExecutorId, StageId, TaskAttempt};
+use gangway_proto::executor::{Arrival, Entries};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use crate::exchange::{Exchange, Meeting, Pooled};
+use crate::saved;
 
 /// One stage's ranks, as seen from this executor. Each executor counts as a node.
 pub struct Ranks {
@@ -20,7 +23,9 @@ pub struct Ranks {
     /// What MPI ranks have told each other.
     known: Mutex<Pooled>,
     local_meeting: Meeting,
-    _hosted: Option<Arc<Meeting>>,
+    /// How many barriers the ranks here have come to.
+    barriers: AtomicU64,
+    hosted: Option<Arc<Meeting>>,
 }
 
 impl Ranks {
@@ -40,7 +45,9 @@ impl Ranks {
                     .collect(),
             ),
             local_meeting: Meeting::new(local.len()),
-            _hosted: (nodes[0] == here).then(|| exchange.host_meeting(attempt, stage, nodes.len())),
+            barriers: AtomicU64::new(0),
+            hosted: (nodes[0] == here)
+                .then(|| exchange.meetings.host(attempt, stage, Meeting::new(nodes.len()))),
             local,
             nodes,
         }
@@ -78,14 +85,61 @@ impl Ranks {
 
     /// The ranks here meet, the first of them meets the other executors, and then all go on.
     pub async fn barrier(&self, id: TaskAttempt, brought: Pooled, exchange: &Exchange) -> Result<(), String> {
-        let from_here = self.local_meeting.arrive(brought).await;
+        let (rank, here) = (id.task.index.into(), &self.local_meeting);
+        let from_here = here.arrive(here.rounds_over(), rank, brought).await;
         if id.task.index == self.local[0] {
-            let all =
-                exchange.meet_at(self.nodes[0], id.attempt, id.task.stage, Pooled::clone(&from_here)).await?;
+            let arrival = Arrival {
+                attempt: id.attempt.0,
+                stage: id.task.stage.0,
+                entries: Some(Entries { entries: Pooled::clone(&from_here) }),
+                round: self.barriers.fetch_add(1, Ordering::Relaxed),
+                executor: exchange.id().0,
+            };
+            let all = exchange.meetings.attend(&exchange.peers, self.nodes[0], arrival).await?;
             self.known.lock().extend(all);
         }
-        self.local_meeting.arrive(Pooled::new()).await;
+        here.arrive(here.rounds_over(), rank, Pooled::new()).await;
         Ok(())
+    }
+
+    /// For when no rank here is at a barrier. Executors that wait at the next one arrive again.
+    pub fn save(&self) -> saved::Ranks {
+        // The node's rank and the hosts are needed only until the spawn.
+        let Ranks {
+            world_size,
+            local,
+            node_rank: _,
+            nodes,
+            hosts: _,
+            known,
+            local_meeting: _,
+            barriers,
+            hosted,
+        } = self;
+        saved::Ranks {
+            world_size: *world_size as u32,
+            local: local.clone(),
+            nodes: nodes.iter().map(|node| node.0).collect(),
+            known: Entries { entries: known.lock().clone() },
+            barriers: barriers.load(Ordering::Relaxed),
+            hosted: hosted.as_ref().map(|meeting| Entries { entries: Pooled::clone(&meeting.last_pooled()) }),
+        }
+    }
+
+    pub fn restore(saved: saved::Ranks, id: TaskAttempt, exchange: &Exchange) -> Ranks {
+        let saved::Ranks { world_size, local, nodes, known, barriers, hosted } = saved;
+        let meeting = hosted.map(|last| Meeting::after(nodes.len(), barriers, last.entries));
+        Ranks {
+            world_size: world_size as usize,
+            local_meeting: Meeting::new(local.len()),
+            local,
+            node_rank: 0,
+            nodes: nodes.into_iter().map(ExecutorId).collect(),
+            hosts: Vec::new(),
+            known: Mutex::new(known.entries),
+            barriers: AtomicU64::new(barriers),
+            hosted: meeting.map(|meeting| exchange.meetings.host(id.attempt, id.task.stage, meeting)),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use gangway_common::protocol::Handover;
+use gangway_common::protocol::{Handover, RestartStatus};
 use gangway_common::{Amounts, AttemptId, Digest, ExecutorId, JobId, StageId, TaskAttempt, TaskId};
 
 use crate::executor as wire;
@@ -165,5 +165,19 @@ impl TryFrom<wire::Handover> for Handover {
             from: ExecutorId(from),
             outputs: outputs.collect(),
         })
+    }
+}
+
+impl From<RestartStatus> for wire::RestartStatus {
+    fn from(RestartStatus { finished, refusal, waits_for, takes_no_work }: RestartStatus) -> Self {
+        wire::RestartStatus { finished, refusal, waits_for, takes_no_work }
+    }
+}
+
+impl From<wire::RestartStatus> for RestartStatus {
+    fn from(
+        wire::RestartStatus { finished, refusal, waits_for, takes_no_work }: wire::RestartStatus,
+    ) -> Self {
+        RestartStatus { finished, refusal, waits_for, takes_no_work }
     }
 }

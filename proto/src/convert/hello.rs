@@ -12,7 +12,7 @@ use crate::executor::{self as wire, Nothing};
 
 /// The key is the session's to add.
 impl From<&Hello> for wire::Hello {
-    fn from(Hello { registration, id, jobs, leaving, unhealthy, attempts }: &Hello) -> Self {
+    fn from(Hello { registration, id, jobs, leaving, unhealthy, attempts, restart }: &Hello) -> Self {
         wire::Hello {
             registration: Some(registration.into()),
             id: id.map(|id| id.0),
@@ -20,6 +20,7 @@ impl From<&Hello> for wire::Hello {
             leaving: *leaving,
             unhealthy: unhealthy.clone(),
             attempts: write_all(attempts),
+            restart: Some(restart.clone().into()),
             public_key: Default::default(),
         }
     }
@@ -29,7 +30,8 @@ impl TryFrom<wire::Hello> for Hello {
     type Error = Unreadable;
 
     fn try_from(hello: wire::Hello) -> Result<Self> {
-        let wire::Hello { registration, id, jobs, leaving, unhealthy, attempts, public_key: _ } = hello;
+        let wire::Hello { registration, id, jobs, leaving, unhealthy, attempts, public_key: _, restart } =
+            hello;
         Ok(Hello {
             registration: required(registration, "a hello's registration")?.try_into()?,
             id: id.map(ExecutorId),
@@ -37,6 +39,7 @@ impl TryFrom<wire::Hello> for Hello {
             leaving,
             unhealthy,
             attempts: read_all(attempts)?,
+            restart: restart.unwrap_or_default().into(),
         })
     }
 }

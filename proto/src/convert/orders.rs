@@ -26,6 +26,7 @@ impl From<&Order> for wire::Order {
             Order::Peer { id, address } => {
                 Kind::Peer(wire::Peer { executor: id.0, address: address.clone() })
             }
+            Order::Restart { number } => Kind::Restart(*number),
             Order::PeerGone(id) => Kind::PeerGone(id.0),
             Order::Ask { job: _, stage, question } => Kind::Ask(write_ask(*stage, *question)),
             Order::Tell { job: _, stage, answer } => {
@@ -70,6 +71,7 @@ impl TryFrom<wire::Order> for Order {
                 Order::Counts { job, counts: counts.collect() }
             }
             Kind::Peer(wire::Peer { executor, address }) => Order::Peer { id: ExecutorId(executor), address },
+            Kind::Restart(number) => Order::Restart { number },
             Kind::PeerGone(id) => Order::PeerGone(ExecutorId(id)),
             Kind::Ask(ask) => read_ask(ask).map(|(stage, question)| Order::Ask { job, stage, question })?,
             Kind::Tell(wire::Tell { stage, answer }) => {

@@ -63,6 +63,7 @@ impl From<Report> for wire::Report {
                 Kind::Unreachable(wire::Unreachable { peer: peer.0, cause })
             }
             Report::Leaving => Kind::Leaving(Nothing {}),
+            Report::Restart(status) => Kind::Restart(status.into()),
             Report::Left => Kind::Left(Nothing {}),
             Report::Unreadable(_) => return wire::Report { kind: None },
         };
@@ -100,6 +101,7 @@ impl TryFrom<wire::Report> for Report {
                 Report::Unreachable { peer: ExecutorId(peer), cause }
             }
             Kind::Leaving(Nothing {}) => Report::Leaving,
+            Kind::Restart(status) => Report::Restart(status.into()),
             Kind::Left(Nothing {}) => Report::Left,
         })
     }
