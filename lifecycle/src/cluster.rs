@@ -362,6 +362,7 @@ impl Cluster {
             Report::Copied(handover, result) => self.copied(executor, handover, result),
             Report::Health(result) => fleet.set_unhealthy(executor, result.err(), agenda),
             Report::Unreachable { peer, cause } => self.unreachable(peer, executor, cause),
+            Report::Restart(status) => fleet.note_restart(executor, status, admission, agenda),
             Report::Leaving => fleet.set_leaving(executor, agenda),
             Report::Left => self.lose_executor(executor, Parting::Left),
         }
@@ -534,7 +535,10 @@ impl Cluster {
         });
         self.disconnected(id);
         let is_first_since_restart = self.fleet.recovery().awaits(id);
-        let welcome = self.handle(None, |cluster| cluster.fleet.connect(id, &hello, &mut cluster.agenda));
+        let welcome = self.handle(None, |Cluster { fleet, admission, agenda, .. }| {
+            fleet.note_restart(id, hello.restart.clone(), admission, agenda);
+            fleet.connect(id, &hello, agenda)
+        });
         // One member speaks for a gang's whole share, which is prepared and started as one.
         let held: BTreeMap<AttemptId, HeldAttempt> = (hello.attempts.into_iter())
             .filter(|held| !matches!(held.state, HeldState::Ended(report) if report <= welcome.reports))
@@ -670,6 +674,11 @@ impl Cluster {
                 agenda.order(executor, Order::Moved(moved.clone(), to));
             }
         }
+    }
+
+    /// Has an executor restart on another binary. Repeating it with the same number changes nothing.
+    pub fn order_restart(&mut self, id: ExecutorId, number: u32) {
+        self.handle(None, |cluster| cluster.agenda.order(id, Order::Restart { number }));
     }
 
     /// A cordoned executor finishes what it runs, and gets nothing new.

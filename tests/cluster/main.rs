@@ -35,5 +35,6 @@ mod shutdown;
 mod simulation;
 mod storage;
 mod sweeps;
+mod upgrades;
 mod versions;
 mod wholeness;

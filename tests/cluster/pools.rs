@@ -72,6 +72,7 @@ fn a_pool_grows_from_zero_to_its_maximum_and_a_restart_finds_its_executors_again
     );
     pooled.0.until_lines("runs", 4);
     let processes = pooled.processes();
+    pooled.0.gangway(&["restart", "--all"]).ok();
     pooled.0.start_scheduler();
     until("they are all back", || pooled.0.json(&["status", &job])["num_executors"] == 4);
     assert_eq!((pooled.processes(), &pooled.pool()["num_executors"]), (processes.clone(), &4.into()));

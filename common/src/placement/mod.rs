@@ -18,6 +18,9 @@ pub use taints::{Effect, Taint, Toleration};
 /// Every executor has this label, with its name.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
+/// Stands for an executor's wait to restart. It is no valid key, so no operator or job file can name it.
+const AWAITS_RESTART: &str = "awaits restart";
+
 /// What an executor shows to [`Rules`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
@@ -40,6 +43,12 @@ impl Traits {
         let usual = usual.map(|(key, value)| (key.into(), value.into()));
         let built_in = capabilities::BUILT_IN.iter().map(|name| capabilities::label(name));
         Traits { labels: usual.chain(built_in).chain(labels).collect(), taints }
+    }
+
+    /// Keeps off the work whose rules are [`Rules::avoiding_restarts`].
+    pub fn awaiting_restart(mut self) -> Traits {
+        self.labels.insert(AWAITS_RESTART.into(), String::new());
+        self
     }
 
     pub fn capabilities(&self) -> impl Iterator<Item = &str> {
@@ -76,6 +85,7 @@ pub enum Exclusion {
     Lacks(String),
     /// The work has failed there, and another executor could run it.
     FailedThere,
+    AwaitsRestart,
 }
 
 impl Rules {
@@ -88,12 +98,21 @@ impl Rules {
         capabilities::among(&self.node_selector)
     }
 
+    /// For work that an executor could not carry over a restart.
+    pub fn avoiding_restarts(&self) -> Rules {
+        let mut rules = self.clone();
+        rules.node_selector.insert(AWAITS_RESTART.into(), String::new());
+        rules
+    }
+
     pub fn judge(&self, Traits { labels, taints }: &Traits) -> Result<Penalty, Exclusion> {
-        if let Some((key, value)) =
-            self.node_selector.iter().find(|&(key, value)| labels.get(key) != Some(value))
-        {
+        // That one key asks for its label's absence.
+        let is_unmet =
+            |&(key, value): &(&String, &String)| (labels.get(key) == Some(value)) == (key == AWAITS_RESTART);
+        if let Some((key, value)) = self.node_selector.iter().find(is_unmet) {
             return Err(match capabilities::named_by(key, value) {
                 Some(capability) => Exclusion::Incapable(capability.into()),
+                None if key == AWAITS_RESTART => Exclusion::AwaitsRestart,
                 None => Exclusion::Selector(key.clone(), value.clone()),
             });
         }
@@ -137,6 +156,9 @@ impl fmt::Display for Exclusion {
             Exclusion::Affinity => f.write_str("no required term of `affinity` matches"),
             Exclusion::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
             Exclusion::Lacks(name) => write!(f, "the resource `{name}` is not offered"),
+            Exclusion::AwaitsRestart => {
+                f.write_str("a restart is waiting, and pipelined edges would hold it up")
+            }
             Exclusion::FailedThere => f.write_str("it has failed there, and waits for another executor"),
         }
     }

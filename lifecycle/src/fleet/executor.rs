@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use gangway_common::Time;
-use gangway_common::protocol::Registration;
+use gangway_common::placement::Traits;
+use gangway_common::protocol::{Registration, RestartStatus};
 
 use super::standing::Standing;
 use crate::effects::StoredExecutor;
@@ -30,6 +31,7 @@ pub(crate) struct Executor {
     standing: Standing,
     /// It is about to exit.
     leaving: bool,
+    restart: RestartStatus,
     /// Its pool lets it go once it has handed its output over.
     retiring: bool,
     /// Kept only for pools' executors.
@@ -48,6 +50,7 @@ impl Executor {
             last_heard: now,
             standing: Standing::default(),
             leaving: false,
+            restart: RestartStatus::default(),
             retiring: false,
             idle_since: None,
             reports,
@@ -62,6 +65,28 @@ impl Executor {
         &self.stored.registration
     }
 
+    /// What placement rules see of it just now.
+    pub(super) fn traits(&self) -> Traits {
+        let traits = self.registration().traits.clone();
+        if self.avoids_pipelines() { traits.awaiting_restart() } else { traits }
+    }
+
+    pub fn restart(&self) -> &RestartStatus {
+        &self.restart
+    }
+
+    /// A restart has to wait for pipelined edges, so with more of them it might never come.
+    pub(super) fn avoids_pipelines(&self) -> bool {
+        self.restart.waits_for.is_some()
+    }
+
+    /// Reports from before a restart can come after the hello that follows it, and no longer count.
+    pub(super) fn set_restart(&mut self, status: RestartStatus) {
+        if status.finished >= self.restart.finished {
+            self.restart = status;
+        }
+    }
+
     pub fn is_connected(&self) -> bool {
         self.connection != Connection::Down
     }
@@ -71,7 +96,7 @@ impl Executor {
     }
 
     pub fn is_available(&self) -> bool {
-        self.is_answering() && self.is_willing()
+        self.is_answering() && self.is_willing() && !self.restart.takes_no_work
     }
 
     /// Whether it takes work for as long as it is connected.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use gangway_admission::Admission;
 use gangway_common::placement::Taint;
-use gangway_common::protocol::{Hello, Registration};
+use gangway_common::protocol::{Hello, Registration, RestartStatus};
 use gangway_common::units::brief;
 use gangway_common::{ExecutorId, JobId, Time};
 use rustc_hash::FxHashMap;
@@ -133,6 +133,11 @@ impl Fleet {
     pub fn fault(&self, id: ExecutorId) -> Option<Fault> {
         let executor = self.get(id)?;
         executor.refusal().map(|cause| Fault::Refused(cause.into())).or_else(|| executor.standing().fault())
+    }
+
+    /// `None` unless it is connected.
+    pub fn restart_status(&self, id: ExecutorId) -> Option<&RestartStatus> {
+        self.get(id).filter(|executor| executor.is_connected()).map(Executor::restart)
     }
 
     pub fn set_aside_until(&self, id: ExecutorId) -> Option<Time> {
@@ -434,9 +439,25 @@ impl Fleet {
     }
 
     fn show_traits(&self, id: ExecutorId, admission: &mut Admission, agenda: &mut Agenda) {
-        let executor = self.executor(id);
-        admission.set_traits(id, executor.registration().traits.clone());
+        admission.set_traits(id, self.executor(id).traits());
         agenda.announce(Consequence::Eligibility);
+    }
+
+    pub(crate) fn note_restart(
+        &mut self,
+        id: ExecutorId,
+        status: RestartStatus,
+        admission: &mut Admission,
+        agenda: &mut Agenda,
+    ) {
+        let executor = self.change(id, agenda);
+        let avoided_pipelines = executor.avoids_pipelines();
+        executor.set_restart(status);
+        if executor.avoids_pipelines() != avoided_pipelines {
+            self.show_traits(id, admission, agenda);
+        }
+        // It waits for the answer, which must come after all the work that it has been given.
+        agenda.hold_orders();
     }
 
     pub(crate) fn set_leaving(&mut self, id: ExecutorId, agenda: &mut Agenda) {

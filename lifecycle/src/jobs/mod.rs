@@ -21,7 +21,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use gangway_admission::{Admission, TooManyNames};
-use gangway_common::plan::{OnFailure, Plan};
+use gangway_common::plan::{Mode, OnFailure, Plan, Stage};
 use gangway_common::protocol::{Failure, Location, Order};
 use gangway_common::questions::Answer;
 use gangway_common::{ExecutorId, JobId, StageId, TaskAttempt, TaskId};
@@ -468,7 +468,14 @@ impl Jobs {
 
 /// A job needs this from its submission, or its retry, until it finishes.
 fn hold_rules(job: &mut Job, admission: &mut Admission) -> Result<(), TooManyNames> {
-    let wishes = job.plan().stages.iter().map(|stage| (&*stage.rules, &stage.resources));
+    let plan = job.plan().clone();
+    let rules_of = |stage: &Stage| {
+        let has_pipelined_edge =
+            plan.mode == Mode::Pipelined && !(stage.from.is_empty() && stage.readers.is_empty());
+        if has_pipelined_edge { Arc::new(stage.rules.avoiding_restarts()) } else { stage.rules.clone() }
+    };
+    let rules: Vec<_> = plan.stages.iter().map(rules_of).collect();
+    let wishes = rules.iter().zip(&plan.stages).map(|(rules, stage)| (&**rules, &stage.resources));
     for (stage, rules) in (0..).map(StageId).zip(admission.hold_all_rules(wishes)?) {
         job.replace_rules(stage, rules);
     }

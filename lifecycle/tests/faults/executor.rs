@@ -60,6 +60,7 @@ impl Executor {
             leaving: false,
             unhealthy: self.unhealthy.clone(),
             attempts,
+            restart: Default::default(),
         })
     }
 
@@ -102,7 +103,7 @@ impl Executor {
                 let plan = Arc::make_mut(self.plans.get_mut(&job).unwrap());
                 counts.into_iter().for_each(|(stage, tasks)| plan.stages[stage.index()].tasks = tasks);
             }
-            Order::Peer { .. } | Order::PeerGone(_) | Order::Tell { .. } => {}
+            Order::Peer { .. } | Order::PeerGone(_) | Order::Tell { .. } | Order::Restart { .. } => {}
             Order::Ask { job, stage, question } => {
                 let answer = match question {
                     Question::Artifacts => Answer::Artifacts([].into()),

@@ -251,6 +251,7 @@ impl Random {
             Order::Release { job, stage },
             Order::Forget { job },
             Order::Shelve { job },
+            Order::Restart { number: self.u32() },
         ];
         let questions =
             [Question::Artifacts, Question::Items, Question::Input, Question::Output, Question::Manifest];
@@ -286,6 +287,7 @@ impl Random {
             Report::Unreachable { peer: self.executor(), cause: self.text() },
             Report::Leaving,
             Report::Left,
+            Report::Restart(self.restart()),
         ];
         reports.extend(self.every_answer().map(|answer| Report::Answered { job, stage, answer: Ok(answer) }));
         let outcomes = [
@@ -315,6 +317,11 @@ impl Random {
         };
         reports.extend(outcomes.map(end));
         reports
+    }
+
+    fn restart(&mut self) -> RestartStatus {
+        let (refusal, waits_for) = (self.maybe(Self::text), self.maybe(Self::text));
+        RestartStatus { finished: self.u32(), refusal, waits_for, takes_no_work: self.flag() }
     }
 
     fn hello(&mut self) -> Hello {
@@ -351,6 +358,7 @@ impl Random {
             jobs: self.list(Self::job),
             leaving: self.flag(),
             unhealthy: self.maybe(Self::text),
+            restart: self.restart(),
         }
     }
 

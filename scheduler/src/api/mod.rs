@@ -164,6 +164,10 @@ impl scheduler_server::Scheduler for Api {
         self.handle.read(list).await.map(Response::new)
     }
 
+    async fn restart_executor(&self, request: Request<v1::RestartExecutorRequest>) -> Answer<v1::Restart> {
+        self.handle.ask(move |core| executors::restart(core, request.get_ref())).await.map(Response::new)
+    }
+
     async fn drain_executor(&self, request: Request<v1::DrainExecutorRequest>) -> Answer<v1::Executor> {
         self.handle.ask(move |core| executors::drain(core, request.get_ref())).await.map(Response::new)
     }

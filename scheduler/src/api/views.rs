@@ -102,6 +102,9 @@ pub fn executor_reason(cluster: &Cluster, id: ExecutorId) -> Option<String> {
         return Some(format!("it {}, {} ago{drained}", departure.how, brief(now - departure.at)));
     }
     let Some(fault) = cluster.fleet().fault(id) else {
+        if let Some(what) = cluster.fleet().restart_status(id).and_then(|status| status.waits_for.as_ref()) {
+            return Some(format!("its restart waits for {what}"));
+        }
         return cluster.executor_usage(id).avoided.then(|| "it did not accept a gang in time".into());
     };
     let back =

@@ -25,6 +25,8 @@ pub enum Fault {
 #[derive(Clone, Copy, Debug)]
 pub enum Harm {
     Signal(Signal, Reach),
+    /// A restart with tasks running, by SIGUSR2.
+    Reload,
     Drain,
     Taint(&'static str),
     LoseProgram,
@@ -52,7 +54,7 @@ impl Fault {
         // The longest outlasts a short executor timeout.
         let time = Duration::from_millis(*[0, 0, 300, 2500].choose(rng).unwrap());
         let signal = *[Signal::KILL, Signal::TERM, Signal::STOP].choose(rng).unwrap();
-        let harm = match rng.random_range(0..16) {
+        let harm = match rng.random_range(0..20) {
             0..3 => {
                 return Fault::Restart {
                     signal: if signal == Signal::TERM { signal } else { Signal::KILL },
@@ -70,6 +72,7 @@ impl Fault {
             11 => Harm::LoseProgram,
             12 => Harm::BreakProgram,
             13 => Harm::CleanCache,
+            14..18 => Harm::Reload,
             _ => Harm::DamageShuffle(*[Damage::Zero, Damage::Truncate, Damage::Delete].choose(rng).unwrap()),
         };
         let mended_after = rng.random_ratio(2, 3).then_some(time);
@@ -174,6 +177,7 @@ impl Site {
                     host.is_down = true;
                 }
             }
+            Harm::Reload => send(&[cluster.executors[name].0.id() as i32], Signal::USR2),
             // These two are refused for an executor that has gone.
             Harm::Drain => _ = cluster.gangway(&["drain", name]),
             Harm::Taint(effect) => _ = cluster.gangway(&["taint", name, &format!("chaos:{effect}")]),

@@ -51,7 +51,8 @@ stages:
 - {name: all, from: reduce, run: bash halting 1100001 | sha256sum, records: lines}
 - {name: stored, after: reduce, input: out/*, run: sha256sum, records: lines}",
     );
-    let stored: usize = ["out/part-00000.csv", "out/part-00001.csv"].map(|part| cluster.read(part).len()).iter().sum();
+    let stored: usize =
+        ["out/part-00000.csv", "out/part-00001.csv"].map(|part| cluster.read(part).len()).iter().sum();
     assert_eq!(stored, 2 * "id,text\n".len() + (0..5).map(|file| rows(file).len()).sum::<usize>());
 }
 
@@ -66,7 +67,7 @@ stages:
   run: (seq 1000; head -c 3000000 /dev/zero | tr '\0' $GANGWAY_TASK; echo; seq 1500000) | bash halting 1001 2000000 1500000
 - {name: hashed, tasks: 3, from: write, partition: hash, run: bash halting 7 4000000 | sha256sum}
 - {name: spread, tasks: 2, from: write, partition: spread, run: bash halting 4000000 | sha256sum}
-- {name: named, from: [{stage: write, as: all}], run: bash halting 1 < /dev/null; sha256sum < $GANGWAY_INPUT_all}",
+- {name: named, from: [{stage: write, as: ALL}], run: bash halting 1 < /dev/null; sha256sum < $GANGWAY_INPUT_ALL}",
     );
 }
 
@@ -120,9 +121,9 @@ fn a_restart_waits_for_a_pipeline_and_meanwhile_takes_all_work_but_more_pipeline
 
 #[test]
 fn pipelines_across_executors_come_out_whole_under_repeated_restarts() {
-    let cluster = cluster(&[2, 2, 2], &[]);
+    let cluster = cluster(&[3, 3, 3], &[]);
     let job_file = "mode: pipelined\nstages:
-- {name: write, tasks: 3, tasks_per_executor: 1, run: seq 200000}
+- {name: write, tasks: 3, exclusive: true, run: seq 200000}
 - {name: read, tasks: 3, from: write, partition: hash, run: wc -l}
 - {name: add, from: read, run: \"awk '{all += $1} END {print all}'\"}";
     let jobs: Vec<_> = (0..8).map(|_| cluster.submit(job_file)).collect();

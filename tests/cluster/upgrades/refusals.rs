@@ -11,7 +11,8 @@ use crate::offers::stand_in;
 fn an_executor_goes_on_as_it_was_if_the_new_binary_cannot_take_over() {
     let cluster = cluster(&[2], &[]);
     cluster.write("in", "x".repeat(2_000_000) + "\n");
-    let job = cluster.submit_script("--input in", &format!("echo before; echo >> started; {}; wc -c", gate("go")));
+    let job =
+        cluster.submit_script("--input in", &format!("echo before; echo >> started; {}; wc -c", gate("go")));
     cluster.until_lines("started", 1);
     cluster.write("bin/unrunnable", "");
     stand_in(&cluster, "silent", "true");
@@ -21,8 +22,12 @@ fn an_executor_goes_on_as_it_was_if_the_new_binary_cannot_take_over() {
     // It agrees, and then its interpreter is gone by the time of the `exec`.
     std::os::unix::fs::symlink("/bin/sh", cluster.path("shell")).unwrap();
     stand_in(&cluster, "vanishing", "");
-    cluster.write("bin/vanishing", format!("#!{}\nrm shell; exec {EXECUTOR} \"$@\"", cluster.path("shell").display()));
-    let both_versions = format!("which is {0}, cannot take over from {0}: it reads saved state", Version::own());
+    cluster.write(
+        "bin/vanishing",
+        format!("#!{}\nrm shell; exec {EXECUTOR} \"$@\"", cluster.path("shell").display()),
+    );
+    let both_versions =
+        format!("which is {0}, cannot take over from {0}: it reads saved state", Version::own());
     for (binary, cause) in [
         ("missing", "No such file"),
         ("unrunnable", "Permission denied"),
@@ -38,7 +43,10 @@ fn an_executor_goes_on_as_it_was_if_the_new_binary_cannot_take_over() {
     cluster.executors["e1"].signal(Signal::USR2);
     until("its log has each refusal", || cluster.read("e1.log").matches("not restarting").count() == 7);
     install(&cluster, EXECUTOR.as_ref());
-    cluster.gangway(&["restart", "nobody", "e1"]).fails_with("no executor named").fails_with("e1 has restarted");
+    cluster
+        .gangway(&["restart", "nobody", "e1"])
+        .fails_with("no executor named")
+        .fails_with("e1 has restarted");
     restart_all(&cluster);
     cluster.write("go", "");
     assert_eq!(cluster.gangway(&["output", &job]).ok(), "before\n2000001\n");

@@ -161,7 +161,8 @@ fn gpus_limits_and_cancelling_hold_for_tasks_from_before() {
 #[test]
 fn new_tasks_start_as_before_and_no_old_keeper_is_left() {
     let cluster = cluster(&[3], &[]);
-    let surroundings = "ls /proc/self/fd; grep '^Sig[BI]' /proc/self/status; ulimit -n; env | cut -d= -f1 | sort";
+    let surroundings =
+        "ls /proc/self/fd; grep '^Sig[BI]' /proc/self/status; ulimit -n; env | cut -d= -f1 | sort";
     let before = cluster.run_script("-n 3 --gang", surroundings).ok();
     let job = cluster.submit_script("", &format!("echo >> started; {}", gate("done")));
     cluster.until_lines("started", 1);
@@ -170,14 +171,19 @@ fn new_tasks_start_as_before_and_no_old_keeper_is_left() {
     restart_all(&cluster);
     cluster.write("done", "");
     cluster.wait(&job);
-    until("they have been reaped", || generations(executor).concat().iter().all(|pid| !old_keepers.contains(pid)));
+    until("they have been reaped", || {
+        generations(executor).concat().iter().all(|pid| !old_keepers.contains(pid))
+    });
     assert_eq!(cluster.run_script("-n 3 --gang", surroundings).ok(), before);
 }
 
 #[test]
 fn a_restarted_executor_still_leaves_on_sigterm_and_its_death_still_ends_its_tasks() {
     let mut cluster = cluster(&[1, 1], &[]);
-    cluster.submit_script("-n 2", &format!("echo $$ > $GANGWAY_EXECUTOR.pid; echo >> started; {}", gate("done")));
+    cluster.submit_script(
+        "-n 2",
+        &format!("echo $$ > $GANGWAY_EXECUTOR.pid; echo >> started; {}", gate("done")),
+    );
     cluster.until_lines("started", 2);
     restart_all(&cluster);
     Ran::of(&mut cluster.executor_command("intruder", "e1")).fails_with("another executor is using");
