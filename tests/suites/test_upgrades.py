@@ -195,5 +195,6 @@ def test_a_task_goes_on_reading_one_object_and_uploading_another(cluster: Cluste
         until_lines(cluster.folder / "started", step)
         cluster.gangway("restart", "--all")
         (cluster.folder / f"go{step}").touch()
-    restart_until_it_ends(cluster, job)
+    cluster.gangway("wait", job)
+    assert_first_attempts(cluster, job)
     assert s3.get(bucket, "out/part-00000") == data and not s3.unfinished_uploads(bucket)

@@ -1,6 +1,6 @@
 //! Reads the whole records that begin within a range of a file.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Take};
 use std::ops::Range;
 use std::path::Path;
 
@@ -17,7 +17,9 @@ const BLOCK_BYTES: u64 = 256 << 10;
 pub struct Cut {
     expected: InputFile,
     file: Opened,
-    reader: Box<dyn Read + Send>,
+    reader: Take<Box<dyn Read + Send>>,
+    /// Where in the file the reader stops.
+    end: u64,
     records: Records,
     splitter: Splitter,
     /// Whether the file's byte order mark or header is still to come.
@@ -51,7 +53,8 @@ impl Cut {
         Ok(Cut {
             expected,
             file,
-            reader: Box::new(reader.take(starts.end - starts.start)),
+            reader: reader.take(starts.end - starts.start),
+            end: starts.end,
             records: format.records,
             splitter: Splitter::of_file(format),
             at_start: starts.start == 0,
@@ -77,6 +80,19 @@ impl Cut {
             }
             .into(),
         ))
+    }
+
+    /// Passes over up to `bytes` of what the next blocks would hold, where that takes no reading. Returns how many.
+    pub fn seek_ahead(&mut self, bytes: u64) -> io::Result<u64> {
+        let is_parsed = matches!(self.records, Records::Csv | Records::Jsonl);
+        // The last byte is still read, since it tells whether a delimiter must follow.
+        let skipped = bytes.min(self.reader.limit().saturating_sub(1));
+        if skipped == 0 || is_parsed || self.at_start || self.expected.compression.is_some() {
+            return Ok(0);
+        }
+        let left = self.reader.limit() - skipped;
+        self.reader = self.file.read_from(self.end - left)?.take(left);
+        Ok(skipped)
     }
 
     fn plain(&mut self, mut block: Vec<u8>) -> Vec<u8> {

@@ -144,6 +144,28 @@ mod tests {
     }
 
     #[test]
+    fn seeking_ahead_passes_over_just_what_reading_would_have_given() {
+        let (dir, format) = (tempfile::tempdir().unwrap(), Records::Lines.separated_by(None));
+        let text: String = (0..150_000).map(|number| format!("\n{number}")).collect();
+        let path = dir.path().join("in");
+        std::fs::write(&path, format!("\u{feff}{text}")).unwrap();
+        let found = Folders { job: dir.path().into(), artifacts: None }.find("in").unwrap();
+        let file = survey(found, format, 1).unwrap().files.remove(0);
+        for (starts, wanted) in
+            [0..END, 1000..700_000].into_iter().flat_map(|range| [(range.clone(), 300_000), (range, END)])
+        {
+            let open = || Cut::open(&path, file.clone(), starts.clone(), format).unwrap();
+            let rest = |mut cut: Cut| {
+                std::iter::from_fn(move || cut.next_block().unwrap()).flatten().collect::<Vec<_>>()
+            };
+            let (whole, mut cut) = (rest(open()), open());
+            let (first, skipped) =
+                (cut.next_block().unwrap().unwrap().len(), cut.seek_ahead(wanted).unwrap() as usize);
+            assert!(skipped >= 300_000 && rest(cut) == whole[first + skipped..]);
+        }
+    }
+
+    #[test]
     fn one_compressed_file_is_shared_evenly() {
         let numbers: String = (100_000..200_000).map(|number| format!("{number}\n")).collect();
         let cuts = cut_among(&[gzip(numbers.as_bytes())], Records::Lines, 4);

@@ -154,13 +154,16 @@ impl Feed<'_> {
         let (expected, format) = (file.clone(), self.task.stage().format());
         let mut cut =
             off_loop(move || Cut::open(&path, expected, starts, format)).await.map_err(unreadable)?;
-        while let Some((block, rest)) =
-            off_loop(move || Ok(cut.next_block()?.map(|block| (block, cut)))).await.map_err(unreadable)?
-        {
+        loop {
+            let fed = *port.already_fed();
+            let step = move || Ok((cut.seek_ahead(fed)?, cut.next_block()?, cut));
+            let (skipped, Some(block), rest) = off_loop(step).await.map_err(unreadable)? else {
+                return Ok(());
+            };
             cut = rest;
+            *port.already_fed() -= skipped;
             port.write(FILES, block).await?;
         }
-        Ok(())
     }
 
     async fn feed_materialized(self, port: &mut Port<'_>, position: u32, edge: &Edge) -> Result<(), Short> {

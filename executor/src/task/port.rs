@@ -108,6 +108,11 @@ impl<'a> Port<'a> {
         piece < self.piece
     }
 
+    /// How much more of the present piece the task had before a restart. Whoever passes over some of it lowers this.
+    pub fn already_fed(&mut self) -> &mut u64 {
+        &mut self.skip
+    }
+
     /// Says which piece the next writes belong to.
     pub fn reach(&mut self, piece: Piece) {
         if piece > self.piece {
