@@ -548,6 +548,28 @@ class TaintExecutorRequest(_message.Message):
     remove: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., add: _Optional[_Iterable[str]] = ..., remove: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class RestartExecutorRequest(_message.Message):
+    __slots__ = ("name", "ticket")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    ticket: str
+    def __init__(self, name: _Optional[str] = ..., ticket: _Optional[str] = ...) -> None: ...
+
+class Restart(_message.Message):
+    __slots__ = ("ticket", "done", "waits_for", "refusal", "version")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FOR_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ticket: str
+    done: bool
+    waits_for: str
+    refusal: str
+    version: str
+    def __init__(self, ticket: _Optional[str] = ..., done: bool = ..., waits_for: _Optional[str] = ..., refusal: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
+
 class ListPoolsRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
