@@ -51,7 +51,7 @@ pub struct Hello {
 }
 
 /// How far an executor has got with restarting on another binary.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RestartStatus {
     /// How many restarts are over, made or refused, since it registered.
     pub finished: u32,

@@ -14,12 +14,6 @@ use serde_json::Value;
 
 use crate::modules::Crate;
 
-/// The faults of these folders are printed, and fail nothing.
-const NOT_YET_CLEAN: &[&str] = &[
-    "executor",
-    //
-];
-
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
     check(
@@ -38,13 +32,9 @@ fn check(find: fn(&Crate) -> Vec<String>, advice: &str) {
     assert!(roots.iter().any(|root| root == Path::new("common/src/lib.rs")), "cargo lists only {roots:?}");
     let mut faults = Vec::new();
     for root in roots {
-        let found =
-            find(&read::whole_crate(&root, &|file| std::fs::read_to_string(workspace.join(file)).ok()));
-        if NOT_YET_CLEAN.iter().any(|folder| root.starts_with(folder)) {
-            found.iter().for_each(|fault| println!("{fault}"));
-        } else {
-            faults.extend(found);
-        }
+        faults.extend(find(&read::whole_crate(&root, &|file| {
+            std::fs::read_to_string(workspace.join(file)).ok()
+        })));
     }
     assert!(faults.is_empty(), "\n\n{}\n{advice}\n", faults.join("\n"));
 }
