@@ -53,7 +53,7 @@ impl Executor {
             Some(HeldAttempt { state: HeldState::Ended(number), ..held.clone()? })
         });
         let attempts = self.tasks.iter().map(|(&id, task)| task.held(id)).chain(ended).collect();
-        Up::Hello(Hello {
+        Up::Hello(Box::new(Hello {
             registration,
             id: self.id,
             jobs: self.plans.keys().copied().collect(),
@@ -61,7 +61,7 @@ impl Executor {
             unhealthy: self.unhealthy.clone(),
             attempts,
             restart: Default::default(),
-        })
+        }))
     }
 
     /// What it has to say in this step.

@@ -33,7 +33,7 @@ pub type Link = u64;
 
 #[derive(Clone)]
 pub enum Up {
-    Hello(Hello),
+    Hello(Box<Hello>),
     Report(u64, Report),
     Heartbeat(Time),
 }
@@ -126,7 +126,7 @@ impl Scheduler {
     pub fn receive(&mut self, link: Link, message: Up) {
         if let Up::Hello(hello) = message {
             self.collect();
-            let answer = self.cluster.hello(hello);
+            let answer = self.cluster.hello(*hello);
             let timeout = self.cluster.settings().executor_timeout;
             if let Ok(welcome) = &answer {
                 self.sessions.insert(welcome.id, link);
