@@ -20,7 +20,7 @@ impl From<&Hello> for wire::Hello {
             leaving: *leaving,
             unhealthy: unhealthy.clone(),
             attempts: write_all(attempts),
-            restart: Some(restart.clone().into()),
+            restart: (*restart != Default::default()).then(|| restart.clone().into()),
             public_key: Default::default(),
         }
     }
