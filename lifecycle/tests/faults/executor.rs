@@ -38,7 +38,7 @@ pub struct Task {
     pub state: HeldState,
     pub stopping: bool,
     pub has_run: bool,
-    /// The tasks that it takes its turn after.
+    /// The prefetched tasks that run before it.
     pub behind: Vec<TaskAttempt>,
     pub layout: Option<Arc<GangLayout>>,
     /// Where its materialized inputs lie, by writing stage and task.
@@ -183,7 +183,7 @@ impl Executor {
         let state = if layout.is_some() { HeldState::Prepared } else { HeldState::Running };
         let task =
             Task { number, state, stopping: false, has_run: false, behind: Vec::new(), layout, sources };
-        assert!(self.tasks.insert(id, task).is_none(), "an attempt was launched twice");
+        assert!(self.tasks.insert(id, task).is_none(), "an attempt was dispatched twice");
     }
 
     pub fn check_health(&mut self, is_healthy: bool) {

@@ -49,7 +49,7 @@ pub struct World {
     machines: Vec<Machine>,
     provider: Provider,
     links: Link,
-    spare_is_drained: bool,
+    spare_is_cordoned: bool,
     ledger: Ledger,
 }
 
@@ -83,7 +83,7 @@ impl World {
             machines,
             provider: Provider::default(),
             links: 0,
-            spare_is_drained: false,
+            spare_is_cordoned: false,
             ledger: Ledger::default(),
         }
     }
@@ -246,11 +246,11 @@ impl World {
         } else if is_harsh && self.chance(25) {
             let pooled = self.machines.choose(&mut self.rng).filter(|machine| machine.registration.pooled);
             let name = pooled.map_or(SPARE, |machine| &machine.registration.name).to_owned();
-            let (Some(executor), draining) = (cluster.fleet().listed_as(&name), !self.chance(3)) else {
+            let (Some(executor), cordoned) = (cluster.fleet().listed_as(&name), !self.chance(3)) else {
                 return false;
             };
-            cluster.set_cordoned(executor, draining);
-            self.spare_is_drained = name == SPARE && draining;
+            cluster.set_cordoned(executor, cordoned);
+            self.spare_is_cordoned = name == SPARE && cordoned;
         } else if self.chance(10) && cluster.retry(id, Raise::default()).is_ok() {
             self.ledger.note_retry(id);
         } else if self.chance(3) {
@@ -263,7 +263,7 @@ impl World {
 
     fn check_scheduler(&self, cluster: &Cluster) {
         let spare = cluster.fleet().listed_as(SPARE).map(|id| cluster.executor_state(id));
-        assert!(!self.spare_is_drained || spare != Some(ExecutorState::Ready), "a drain was forgotten");
+        assert!(!self.spare_is_cordoned || spare != Some(ExecutorState::Ready), "a cordon was forgotten");
         let (restarted, last_old_job) = self.restart;
         if self.now > restarted + GATHERING
             && self.machines.iter().any(|machine| machine.cut_until == Time::NEVER)
