@@ -34,7 +34,6 @@ mod work_dir;
 mod worker;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +49,7 @@ pub use restart::{Startup, answer_restart_check};
 pub use sandbox::run_keeper_if_invoked;
 
 use self::life::{Home, Life};
+use self::restart::Process;
 use self::sandbox::Sandbox;
 use self::saved::Unpacker;
 use self::session::Ended;
@@ -59,11 +59,11 @@ use self::work_dir::WorkDir;
 ///
 /// `startup` is for a program that is nothing but this executor. Only such a one can restart.
 pub async fn run(config: Config, controls: Controls, startup: Option<Startup>) -> anyhow::Result<()> {
-    let (program, inherited) = startup.map(|startup| startup.finish(&controls)).unzip();
+    let (process, inherited) = startup.map(|startup| startup.finish(&controls)).transpose()?.unzip();
     let (home, inherited) = match inherited.flatten() {
-        None => (open_home(config, controls, program).await?, None),
+        None => (open_home(config, controls, process).await?, None),
         Some((saved, unpacker)) => {
-            let (home, life) = restore_home(config, controls, program, saved, &unpacker)?;
+            let (home, life) = restore_home(config, controls, process, saved, &unpacker)?;
             (home, Some((life, unpacker)))
         }
     };
@@ -99,30 +99,40 @@ pub async fn run(config: Config, controls: Controls, startup: Option<Startup>) -
     result
 }
 
-async fn open_home(config: Config, controls: Controls, program: Option<PathBuf>) -> anyhow::Result<Home> {
+async fn open_home(config: Config, controls: Controls, process: Option<Process>) -> anyhow::Result<Home> {
     check_name(&config.name).map_err(anyhow::Error::msg)?;
     Access::load(&config.access)?;
     let work_dir = Arc::new(WorkDir::open(&config).await?);
     let sandbox = Arc::new(Sandbox::new(work_dir.lock.try_clone()?, sandbox_settings(&config)));
     let leave_at = config.leave_after.map(|after| uptime().saturating_add(after));
-    Ok(Home { config: Arc::new(config), controls, work_dir, sandbox, program, leave_at })
+    Ok(Home { config: Arc::new(config), controls, work_dir, sandbox, process, leave_at })
 }
 
 fn restore_home(
     config: Config,
     controls: Controls,
-    program: Option<PathBuf>,
+    process: Option<Process>,
     saved: saved::Executor,
     unpacker: &Unpacker,
 ) -> anyhow::Result<(Home, saved::Life)> {
-    // `Startup` has given out the program and the offer. The name counts even if the host has been renamed.
-    let saved::Executor { program: _, capacity: _, gpus: _, name, leave_at_nanos, work_dir, sandbox, life } =
-        saved;
+    // `Startup` has dealt with the program, the offer and the signals. The name counts even if the host has been renamed.
+    let saved::Executor {
+        program: _,
+        capacity: _,
+        gpus: _,
+        name,
+        leave_at_nanos,
+        work_dir,
+        sandbox,
+        life,
+        terminated: _,
+        interrupted: _,
+    } = saved;
     let (config, work_dir) =
         (Arc::new(Config { name, ..config }), Arc::new(WorkDir::restore(work_dir, unpacker)?));
     let sandbox = Arc::new(Sandbox::restore(work_dir.lock.try_clone()?, sandbox_settings(&config), sandbox)?);
     let leave_at = leave_at_nanos.map(Duration::from_nanos);
-    Ok((Home { config, controls, work_dir, sandbox, program, leave_at }, life))
+    Ok((Home { config, controls, work_dir, sandbox, process, leave_at }, life))
 }
 
 fn sandbox_settings(config: &Config) -> sandbox::Settings {

@@ -2,13 +2,12 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Config, Controls};
 use crate::leave;
-use crate::restart::{Binary, Restarts, Standstill};
+use crate::restart::{Binary, Process, Restarts, Standstill};
 use crate::sandbox::Sandbox;
 use crate::saved::{self, Unpacker};
 use crate::services::Services;
@@ -23,8 +22,8 @@ pub struct Home {
     pub controls: Controls,
     pub work_dir: Arc<WorkDir>,
     pub sandbox: Arc<Sandbox>,
-    /// The path that it was started by, if it is a program of its own.
-    pub program: Option<PathBuf>,
+    /// If it is a program of its own.
+    pub process: Option<Process>,
     /// The machine's uptime at which it leaves by itself.
     pub leave_at: Option<Duration>,
 }
@@ -55,20 +54,21 @@ impl<'a> Life<'a> {
         let mut services = Services::new(&home.config, home.work_dir.clone(), home.sandbox.clone());
         services.restore(saved, unpacker)?;
         let mut life = Life::with(home, services, restarts)?;
+        tracing::info!(tasks = tasks.len(), "restarted");
+        let services = life.worker.services.clone();
+        let runs: Vec<_> =
+            tasks.into_iter().filter_map(|task| Task::restore(task, &services, unpacker)).collect();
+        // Peers may be calling already, and must find the tasks that they call about.
         if let Some(identity) = identity {
             life.session.restore(identity, unpacker)?;
         }
-        tracing::info!(tasks = tasks.len(), "restarted");
-        let services = &life.worker.services;
-        tasks
-            .into_iter()
-            .filter_map(|task| Task::restore(task, services, unpacker))
-            .for_each(|run| services.track(run));
+        runs.into_iter().for_each(|run| services.track(run));
         Ok(life)
     }
 
     pub async fn run(mut self) -> anyhow::Result<Ended> {
-        let (worker, Home { config, controls, program, .. }) = (self.worker.clone(), self.home);
+        let (worker, Home { config, controls, process, .. }) = (self.worker.clone(), self.home);
+        let program = process.as_ref().map(|process| process.program.as_path());
         let ended = loop {
             // Once a restart is due, all the others are dropped. So no order comes and no report goes while it is saved.
             let (binary, standstill) = tokio::select! {
@@ -77,7 +77,7 @@ impl<'a> Life<'a> {
                 never = worker.report_memory() => match never {},
                 never = worker.clear_shelf() => match never {},
                 never = worker.services.health.keep_checking(&worker.services.outbox) => match never {},
-                due = worker.restarts.until_due(program.as_deref()) => due,
+                due = worker.restarts.until_due(program) => due,
             };
             let Err(error) = self.restart(&binary, &standstill);
             worker.restarts.refuse(format!("cannot run {}: {error}", binary.path().display()));
@@ -88,11 +88,8 @@ impl<'a> Life<'a> {
 
     /// Returns only if it fails.
     fn restart(&self, binary: &Binary, standstill: &Standstill) -> io::Result<Infallible> {
-        let Life {
-            home: Home { config, controls, work_dir, sandbox, program: _, leave_at },
-            worker,
-            session,
-        } = self;
+        let Life { home: Home { config, controls, work_dir, sandbox, process, leave_at }, worker, session } =
+            self;
         let packer = &standstill.roll_call.packer;
         let life = saved::Life {
             restarts: worker.restarts.status().finished + 1,
@@ -109,6 +106,8 @@ impl<'a> Life<'a> {
             work_dir: work_dir.save(packer),
             sandbox: sandbox.save(),
             life,
+            terminated: process.as_ref().map(|process| packer.file(&process.terminated)),
+            interrupted: process.as_ref().map(|process| packer.file(&process.interrupted)),
         })?;
         if controls.leave.is_cancelled() {
             return Err(io::Error::other("it is leaving"));

@@ -237,6 +237,7 @@ impl Session {
             Code::Unauthenticated if *self.controls.registered.borrow() => Break::Passing(cause),
             // The versions are too far apart. A rollback can mend that, and the tasks that are here wait for it.
             Code::FailedPrecondition if self.registered.is_some() || self.worker.is_needed() => {
+                self.worker.restarts.forget_scheduler_version();
                 Break::Passing(cause)
             }
             Code::Unauthenticated

@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, BufReader, Read, Take};
 use std::ops::Range;
-use std::path::Path;
 
 use bytes::Bytes;
 use gangway_common::plan::{Format, Records};
@@ -30,8 +29,7 @@ pub struct Cut {
 }
 
 impl Cut {
-    pub fn open(path: &Path, expected: InputFile, mut starts: Range<u64>, format: Format) -> io::Result<Cut> {
-        let file = Opened::new(&expected.origin, path)?;
+    pub fn new(file: Opened, expected: InputFile, mut starts: Range<u64>, format: Format) -> io::Result<Cut> {
         file.check_unchanged(&expected)?;
         let reader = if expected.compression.is_none() {
             starts = starts.start.min(expected.size)..starts.end.min(expected.size);

@@ -20,6 +20,7 @@ use gangway_common::questions::{Input, InputFile, Origin};
 pub use cut::Cut;
 pub use find::{Folders, real_paths};
 pub use items::{from_globs, from_lines};
+pub use opened::Opened;
 pub use survey::survey;
 
 /// The end of a file whose length after decompression is not known.
@@ -112,7 +113,8 @@ mod tests {
         let laid = Laid::new(Arc::new(survey(found, format, tasks).unwrap()));
         let read = |(file, range): (&InputFile, _)| {
             let Origin::Path { path, .. } = &file.origin else { panic!() };
-            let mut cut = Cut::open(as_path(path), file.clone(), range, format).unwrap();
+            let opened = Opened::new(&file.origin, as_path(path)).unwrap();
+            let mut cut = Cut::new(opened, file.clone(), range, format).unwrap();
             std::iter::from_fn(move || cut.next_block().unwrap()).flatten()
         };
         (0..tasks).map(|task| laid.cuts(records, task, tasks).into_iter().flat_map(read).collect()).collect()
@@ -154,7 +156,8 @@ mod tests {
         for (starts, wanted) in
             [0..END, 1000..700_000].into_iter().flat_map(|range| [(range.clone(), 300_000), (range, END)])
         {
-            let open = || Cut::open(&path, file.clone(), starts.clone(), format).unwrap();
+            let opened = || Opened::new(&file.origin, &path).unwrap();
+            let open = || Cut::new(opened(), file.clone(), starts.clone(), format).unwrap();
             let rest = |mut cut: Cut| {
                 std::iter::from_fn(move || cut.next_block().unwrap()).flatten().collect::<Vec<_>>()
             };

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::Arc;
 
 use gangway_common::questions::{CHANGED, Compression, InputFile, Origin};
 use gangway_objects::{Pinned, Place};
@@ -11,7 +12,7 @@ use super::find::modified_nanos;
 use crate::compression;
 
 pub enum Opened {
-    File(File),
+    File(Arc<File>),
     Object(Pinned),
 }
 
@@ -22,8 +23,12 @@ impl Opened {
             Origin::Object(uri, version) => {
                 Opened::Object(Pinned { place: Place::parse(uri)?, version: version.clone() })
             }
-            _ => Opened::File(File::open(path)?),
+            _ => Opened::File(Arc::new(File::open(path)?)),
         })
+    }
+
+    pub fn file(&self) -> Option<Arc<File>> {
+        if let Opened::File(file) = self { Some(file.clone()) } else { None }
     }
 
     pub fn size(&self) -> io::Result<u64> {

@@ -20,15 +20,17 @@ use tokio::time::{Instant, sleep};
 
 pub use binary::Binary;
 pub use check::answer_restart_check;
-pub use startup::{STATE_VARIABLE, Startup};
+pub use startup::{Process, STATE_VARIABLE, Startup};
 
 use self::check::Needs;
 use crate::services::Services;
 use crate::shares::{Phase, RollCall};
 
+const LONGEST_ROLL_CALL: Duration = Duration::from_secs(64);
 const LOOKS: Duration = Duration::from_millis(20);
-/// The longest that tasks' input and output stand still for one of them that is slow to answer.
-const LONGEST_ROLL_CALL: Duration = Duration::from_secs(2);
+/// How long tasks' input and output stand still for one of them that is slow to answer. It doubles each time
+/// that one misses it, since a task may first have to finish an upload over a slow link.
+const FIRST_ROLL_CALL: Duration = Duration::from_secs(2);
 
 /// What the executor knows of its scheduler just now.
 #[derive(Default)]
@@ -81,6 +83,11 @@ impl Restarts {
         *self.contact.lock() = Contact { is_connected: true, version };
     }
 
+    /// The scheduler has refused this version, so a binary that its last one would refuse may be just the right one.
+    pub fn forget_scheduler_version(&self) {
+        self.contact.lock().version = None;
+    }
+
     pub fn note_disconnected(&self) {
         self.contact.lock().is_connected = false;
     }
@@ -124,6 +131,7 @@ impl Restarts {
             is_lasting: true,
         });
         let mut binary = Binary::check(program, self.needs()).await?;
+        let mut patience = FIRST_ROLL_CALL;
         loop {
             if self.services.leaving.is_cancelled() {
                 return Err("it is leaving".into());
@@ -133,7 +141,7 @@ impl Restarts {
             } else if !binary.was_checked_for(&self.needs()) {
                 binary = Binary::check(program, self.needs()).await?;
             } else if self.has_all_its_work()
-                && let Some(standstill) = self.call_roll().await
+                && let Some(standstill) = self.call_roll(&mut patience).await
                 && binary.was_checked_for(&self.needs())
             {
                 return Ok((binary, standstill));
@@ -170,10 +178,10 @@ impl Restarts {
     }
 
     /// `None` if a task does not answer, as when it has just ended or its output is held up.
-    async fn call_roll(&self) -> Option<Standstill> {
+    async fn call_roll(&self, patience: &mut Duration) -> Option<Standstill> {
         gangway_objects::finish_aborts().await;
         let standstill = Standstill { services: self.services.clone(), roll_call: Arc::default() };
-        let (shares, deadline) = (&self.services.shares, Instant::now() + LONGEST_ROLL_CALL);
+        let (shares, deadline) = (&self.services.shares, Instant::now() + *patience);
         shares.call_roll(Some(&standstill.roll_call));
         while self.obstacle().is_none() && !self.services.leaving.is_cancelled() {
             if standstill.roll_call.answers.lock().len() == shares.count() {
@@ -181,7 +189,8 @@ impl Restarts {
             }
             if Instant::now() >= deadline {
                 drop(standstill);
-                sleep(LONGEST_ROLL_CALL).await;
+                sleep(*patience).await;
+                *patience = (*patience * 2).min(LONGEST_ROLL_CALL);
                 break;
             }
             sleep(Duration::from_millis(1)).await;

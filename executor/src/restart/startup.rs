@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -57,9 +58,18 @@ impl Startup {
     }
 
     /// Acts on the signals that came before `controls` heard them. Gives the program, and what was inherited.
-    pub(crate) fn finish(self, controls: &Controls) -> (PathBuf, Option<(saved::Executor, Unpacker)>) {
-        let [terminated, interrupted, asked_again] =
+    pub(crate) fn finish(
+        self,
+        controls: &Controls,
+    ) -> io::Result<(Process, Option<(saved::Executor, Unpacker)>)> {
+        let process =
+            Process { program: self.program, terminated: trace(SIGTERM)?, interrupted: trace(SIGINT)? };
+        let [mut terminated, mut interrupted, asked_again] =
             self.signalled.each_ref().map(|flag| flag.load(Ordering::Relaxed));
+        if let Some((executor, unpacker)) = &self.inherited {
+            terminated |= has_come(executor.terminated, unpacker);
+            interrupted |= has_come(executor.interrupted, unpacker);
+        }
         if terminated {
             controls.leave.cancel();
         }
@@ -69,8 +79,29 @@ impl Startup {
         if asked_again {
             controls.restart.notify_one();
         }
-        (self.program, self.inherited)
+        Ok((process, self.inherited))
     }
+}
+
+/// What an executor that is a program of its own needs in order to restart.
+pub struct Process {
+    /// The path that it was started by.
+    pub program: PathBuf,
+    /// Any thread can take a signal until the `exec` ends it. So the handlers write here, for the next binary to read.
+    pub terminated: UnixStream,
+    pub interrupted: UnixStream,
+}
+
+fn trace(signal: c_int) -> io::Result<UnixStream> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    signal_hook::low_level::pipe::register(signal, writer)?;
+    Ok(reader)
+}
+
+fn has_come(trace: Option<saved::File>, unpacker: &Unpacker) -> bool {
+    let reader = trace.and_then(|trace| unpacker.file(trace).ok()).map(UnixStream::from);
+    reader.is_some_and(|mut reader| reader.read(&mut [0]).is_ok_and(|bytes| bytes > 0))
 }
 
 #[allow(unsafe_code)]

@@ -45,6 +45,11 @@ pub struct Executor {
     pub sandbox: Sandbox,
     #[prost(message, required, tag = 8)]
     pub life: Life,
+    /// Each has a byte to read if the old binary has had SIGTERM, or SIGINT, at any time up to its `exec`.
+    #[prost(uint32, optional, tag = 9)]
+    pub terminated: Option<File>,
+    #[prost(uint32, optional, tag = 10)]
+    pub interrupted: Option<File>,
 }
 
 #[derive(Message)]
@@ -426,6 +431,9 @@ pub struct Stdin {
     pub written: u64,
     #[prost(bool, tag = 5)]
     pub has_header: bool,
+    /// That piece's file, which may no longer be at its path.
+    #[prost(uint32, optional, tag = 6)]
+    pub file: Option<File>,
 }
 
 #[derive(Message)]

@@ -15,7 +15,7 @@ use super::port::{Inlet, Piece, Port, Short, Sink};
 use super::provisions::Provisions;
 use super::spool::{self, Hunger};
 use crate::exchange::{EdgeWriter, Fetch, Inbox, ScratchFile, disk_failure};
-use crate::input::{self, Cut};
+use crate::input::{self, Cut, Opened};
 use crate::off_loop::off_loop;
 use crate::records::announce;
 
@@ -152,8 +152,16 @@ impl Feed<'_> {
             if is_local { self.task.lacks(cause) } else { failed(cause) }
         };
         let (expected, format) = (file.clone(), self.task.stage().format());
-        let mut cut =
-            off_loop(move || Cut::open(&path, expected, starts, format)).await.map_err(unreadable)?;
+        let kept = port.kept_file();
+        let open = move || {
+            let opened = match kept {
+                Some(file) => Opened::File(file),
+                None => Opened::new(&expected.origin, &path)?,
+            };
+            Ok((opened.file(), Cut::new(opened, expected, starts, format)?))
+        };
+        let (file, mut cut) = off_loop(open).await.map_err(unreadable)?;
+        port.keep_file(file);
         loop {
             let fed = *port.already_fed();
             let step = move || Ok((cut.seek_ahead(fed)?, cut.next_block()?, cut));

@@ -1,7 +1,9 @@
 //! One input of a task, into which its records are written.
 
+use std::fs::File;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::{Buf, Bytes};
@@ -42,12 +44,14 @@ pub struct Piece {
 pub struct Inlet(Mutex<(Sender, Bookmark)>);
 
 /// After a restart, feeding goes on from here.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Bookmark {
     piece: Piece,
     written: u64,
     /// Whether an earlier piece has given the task a CSV header.
     has_header: bool,
+    /// The piece's file, kept open since its path may be deleted or given to another.
+    file: Option<Arc<File>>,
 }
 
 impl Inlet {
@@ -69,13 +73,16 @@ impl Inlet {
     }
 
     pub fn save(&self, packer: &Packer) -> saved::Stdin {
-        let (ref pipe, Bookmark { piece: Piece { origin, index }, written, has_header }) = *self.0.lock();
-        saved::Stdin { pipe: packer.file(pipe), origin, index, written, has_header }
+        let (ref pipe, Bookmark { piece: Piece { origin, index }, written, has_header, ref file }) =
+            *self.0.lock();
+        let file = file.as_ref().map(|file| packer.file(file));
+        saved::Stdin { pipe: packer.file(pipe), origin, index, written, has_header, file }
     }
 
     pub fn restore(saved: saved::Stdin, unpacker: &Unpacker) -> io::Result<Inlet> {
-        let saved::Stdin { pipe, origin, index, written, has_header } = saved;
-        let bookmark = Bookmark { piece: Piece { origin, index }, written, has_header };
+        let saved::Stdin { pipe, origin, index, written, has_header, file } = saved;
+        let file = file.map(|file| unpacker.file(file)).transpose()?.map(|file| Arc::new(file.into()));
+        let bookmark = Bookmark { piece: Piece { origin, index }, written, has_header, file };
         Ok(Inlet(Mutex::new((Sender::from_owned_fd_unchecked(unpacker.file(pipe)?)?, bookmark))))
     }
 }
@@ -96,8 +103,8 @@ pub struct Port<'a> {
 
 impl<'a> Port<'a> {
     pub fn new(stage: &'a Stage, sink: Sink<'a>) -> Self {
-        let Bookmark { piece, written, has_header } = match sink {
-            Sink::Pipe(inlet) => inlet.0.lock().1,
+        let Bookmark { piece, written, has_header, .. } = match sink {
+            Sink::Pipe(inlet) => inlet.0.lock().1.clone(),
             Sink::File(_) => Bookmark::default(),
         };
         Port { stage, sink, headers: Headers::new(has_header), piece, skip: written }
@@ -113,12 +120,24 @@ impl<'a> Port<'a> {
         &mut self.skip
     }
 
+    /// The present piece's file, if it was open before a restart.
+    pub fn kept_file(&self) -> Option<Arc<File>> {
+        if let Sink::Pipe(inlet) = self.sink { inlet.0.lock().1.file.clone() } else { None }
+    }
+
+    pub fn keep_file(&mut self, file: Option<Arc<File>>) {
+        if let Sink::Pipe(inlet) = self.sink {
+            inlet.0.lock().1.file = file;
+        }
+    }
+
     /// Says which piece the next writes belong to.
     pub fn reach(&mut self, piece: Piece) {
         if piece > self.piece {
             (self.piece, self.skip) = (piece, 0);
             if let Sink::Pipe(inlet) = self.sink {
-                inlet.0.lock().1 = Bookmark { piece, written: 0, has_header: self.headers.is_given() };
+                inlet.0.lock().1 =
+                    Bookmark { piece, written: 0, has_header: self.headers.is_given(), file: None };
             }
         }
     }

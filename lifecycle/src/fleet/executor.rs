@@ -76,7 +76,7 @@ impl Executor {
     }
 
     /// A restart has to wait for pipelined edges, so with more of them it might never come.
-    pub(super) fn avoids_pipelines(&self) -> bool {
+    pub fn avoids_pipelines(&self) -> bool {
         self.restart.waits_for.is_some()
     }
 

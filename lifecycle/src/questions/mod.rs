@@ -158,7 +158,11 @@ impl Questions {
         admission: &Admission,
     ) -> Option<ExecutorId> {
         // Only where the stage may run are its files sure to be.
-        let fit = fleet.available().filter(|&(id, _)| admission.is_eligible(id, job.rules(stage)));
+        let fit = fleet.available().filter(|&(id, executor)| {
+            // A wait to restart keeps some tasks away for days, but is no reason not to answer.
+            let would_be_eligible = || job.plan()[stage].rules.judge(&executor.registration().traits).is_ok();
+            admission.is_eligible(id, job.rules(stage)) || executor.avoids_pipelines() && would_be_eligible()
+        });
         // The one heard from last is the least likely to have died unnoticed.
         let best =
             fit.max_by_key(|&(id, it)| (!self.book.has_erred(job.id(), stage, id), it.last_heard(), id));

@@ -3,6 +3,7 @@
 use gangway_common::placement::{Taint, Toleration};
 use gangway_common::protocol::RestartStatus;
 use gangway_common::{ExecutorId, limits};
+use gangway_lifecycle::Fault;
 use gangway_proto::v1;
 use tonic::Status;
 
@@ -68,6 +69,10 @@ pub fn restart(core: &mut Core, request: &v1::RestartExecutorRequest) -> Result<
     }
     let version = fleet.registration(id).version.clone();
     let Some(RestartStatus { finished, refusal, waits_for, .. }) = fleet.restart_status(id).cloned() else {
+        if let Some(Fault::Refused(cause)) = fleet.fault(id) {
+            let refusal = Some(format!("{cause}; on its machine, SIGUSR2 restarts it"));
+            return Ok(v1::Restart { ticket: ticket.clone(), done: true, waits_for: None, refusal, version });
+        }
         let waits_for = Some("its connection to the scheduler".into());
         return Ok(v1::Restart { ticket: ticket.clone(), done: false, waits_for, refusal: None, version });
     };

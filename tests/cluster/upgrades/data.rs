@@ -91,6 +91,40 @@ fn output_that_is_made_again_counts_as_the_same_as_what_crossed_a_restart() {
 }
 
 #[test]
+fn a_task_reads_on_in_a_file_that_was_deleted_before_the_restart() {
+    let cluster = cluster(&[1], &[]);
+    cluster.write("lines", "line\n".repeat(1_000_000));
+    let script = format!("read -r first; rm lines; echo >> started; {}; wc -l", gate("go"));
+    let job = cluster.submit(&format!("stages: [{{name: count, input: lines, run: '{script}'}}]"));
+    cluster.until_lines("started", 1);
+    restart_all(&cluster);
+    cluster.write("go", "");
+    assert_eq!(cluster.gangway(&["output", &job]).ok(), "999999\n");
+    assert_first_attempts(&cluster, &job);
+}
+
+#[test]
+fn a_pipeline_gets_its_manifest_from_an_executor_that_waits_to_restart() {
+    let cluster = cluster(&[4], &[]);
+    let [short, long] = ["short", "long"].map(|name| {
+        cluster.submit(&format!(
+            "mode: pipelined\nstages:
+- {{name: write, run: 'echo >> started; {}; seq 3'}}
+- {{name: read, from: write, output: {name}-parts, run: cat}}",
+            gate(name)
+        ))
+    });
+    cluster.until_lines("started", 2);
+    let mut restart = cluster.background(&["restart", "e1"], "restart");
+    until("it waits", || cluster.read("restart.log").contains("whose pipelined edge"));
+    for (name, job) in [("short", short), ("long", long)] {
+        cluster.write(name, "");
+        cluster.wait(&job);
+    }
+    assert_eq!(restart.exit_code(), Some(0));
+}
+
+#[test]
 fn a_restart_waits_for_a_pipeline_and_meanwhile_takes_all_work_but_more_pipelines() {
     let cluster = cluster(&[4], &[]);
     let pipeline = |until: &str| {

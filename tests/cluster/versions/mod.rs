@@ -93,6 +93,8 @@ fn a_rollback_mends_an_upgrade_that_went_too_far() {
     until("the other executor is given up", || cluster.executor("clock")["state"] == "down");
     assert_eq!(cluster.executor("e1")["state"], "disconnected");
     assert!(cluster.executor("e1")["reason"].as_str().unwrap().contains("too far apart"));
+    assert_eq!(cluster.background(&["restart", "--all"], "restart").exit_code(), Some(1));
+    assert!(cluster.read("restart.log").contains("too far apart"));
 
     relay.change(Disguise::default());
     cluster.write("go", "");
