@@ -100,7 +100,7 @@ async fn ask(path: &Path, needs: &Needs) -> io::Result<Verdict> {
         let complaint = String::from_utf8_lossy(&stderr);
         let complaint = complaint.lines().next().unwrap_or("it printed no error");
         io::Error::other(format!(
-            "it does not answer as an executor with these flags ({status}): {complaint:.300}"
+            "it is damaged, is not gangway-executor, or refuses this executor's flags ({status}): {complaint:.300}"
         ))
     })
 }

@@ -2,6 +2,7 @@
 
 use gangway_common::placement::capabilities;
 use gangway_common::plan::Mode;
+use gangway_common::protocol::RestartStatus;
 use gangway_common::units::brief;
 use gangway_common::{ExecutorId, JobId};
 use gangway_lifecycle::{Cluster, Ending, ExecutorState, Job, JobState};
@@ -102,10 +103,17 @@ pub fn executor_reason(cluster: &Cluster, id: ExecutorId) -> Option<String> {
         return Some(format!("it {}, {} ago{drained}", departure.how, brief(now - departure.at)));
     }
     let Some(fault) = cluster.fleet().fault(id) else {
-        if let Some(what) = cluster.fleet().restart_status(id).and_then(|status| status.waits_for.as_ref()) {
-            return Some(format!("its restart waits for {what}"));
-        }
-        return cluster.executor_usage(id).avoided.then(|| "it did not accept a gang in time".into());
+        return match cluster.fleet().restart_status(id) {
+            Some(RestartStatus { waits_for: Some(what), .. }) => {
+                Some(format!("its restart waits for {what}"))
+            }
+            _ if cluster.executor_usage(id).avoided => Some("it did not accept a gang in time".into()),
+            // Whoever asked for it may have stopped listening.
+            Some(RestartStatus { refusal: Some(cause), .. }) => {
+                Some(format!("its last restart failed: {cause}"))
+            }
+            _ => None,
+        };
     };
     let back =
         cluster.fleet().set_aside_until(id).map(|at| format!("; it is tried again in {}", brief(at - now)));

@@ -31,7 +31,7 @@ fn an_executor_goes_on_as_it_was_if_the_new_binary_cannot_take_over() {
     for (binary, cause) in [
         ("missing", "No such file"),
         ("unrunnable", "Permission denied"),
-        ("silent", "does not answer as an executor"),
+        ("silent", "is not gangway-executor"),
         ("other-flags", "unexpected argument '--no-such-flag'"),
         ("too-old", &both_versions),
         ("vanishing", "cannot run"),
@@ -42,12 +42,14 @@ fn an_executor_goes_on_as_it_was_if_the_new_binary_cannot_take_over() {
     }
     cluster.executors["e1"].signal(Signal::USR2);
     until("its log has each refusal", || cluster.read("e1.log").matches("not restarting").count() == 7);
+    assert!(cluster.executor("e1")["reason"].as_str().is_some_and(|reason| reason.contains("restart")));
     install(&cluster, EXECUTOR.as_ref());
     cluster
         .gangway(&["restart", "nobody", "e1"])
         .fails_with("no executor named")
         .fails_with("e1 has restarted");
     restart_all(&cluster);
+    assert!(cluster.executor("e1")["reason"].is_null());
     cluster.write("go", "");
     assert_eq!(cluster.gangway(&["output", &job]).ok(), "before\n2000001\n");
     assert_first_attempts(&cluster, &job);
