@@ -1,6 +1,6 @@
 //! The central type. It takes events in, hands each to the rooms that it concerns, and gives effects out.
 //!
-//! No rule is decided here: this file only says which room hears of what, and in which order.
+//! The rooms hold the state and most of the rules. This file says which room hears of what, and in which order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -92,13 +92,14 @@ impl Cluster {
             if self.is_gathering() {
                 return;
             }
-            self.questions.ask(
-                &self.jobs,
-                &self.fleet,
-                &mut self.briefings,
-                &self.admission,
-                &mut self.agenda,
-            );
+            while let Some(due @ (job, _)) = self.questions.next_due() {
+                self.handle(
+                    Some(job),
+                    |Cluster { agenda, admission, jobs, fleet, briefings, questions, .. }| {
+                        questions.ask(due, jobs, fleet, briefings, admission, agenda);
+                    },
+                );
+            }
             self.admission.revive_offers(now, &mut decisions);
             for decision in decisions.drain(..) {
                 self.handle(self.job_of(&decision), |cluster| cluster.carry_out(decision));
@@ -127,7 +128,7 @@ impl Cluster {
 
     /// The job that was being worked on, if a call has panicked in the middle of that.
     pub fn job_in_hand(&self) -> Option<JobId> {
-        self.in_hand.or(self.questions.job_in_hand())
+        self.in_hand
     }
 
     /// Does one piece of work, and then tells each room what that has changed in the others.

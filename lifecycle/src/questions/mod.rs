@@ -25,7 +25,6 @@ pub(crate) struct Questions {
     book: Book,
     /// What each executor is at work on, whether or not the answer is still wanted.
     at_work: BTreeMap<ExecutorId, BTreeSet<(JobId, StageId)>>,
-    in_hand: Option<JobId>,
 }
 
 impl Questions {
@@ -60,38 +59,33 @@ impl Questions {
         true
     }
 
+    /// The next stage to [`Self::ask`] about.
+    pub fn next_due(&mut self) -> Option<(JobId, StageId)> {
+        self.book.next_due()
+    }
+
     pub fn ask(
         &mut self,
+        (id, stage): (JobId, StageId),
         jobs: &Jobs,
         fleet: &Fleet,
         briefings: &mut Briefings,
         admission: &Admission,
         agenda: &mut Agenda,
     ) {
-        while let Some((id, stage)) = self.book.next_due() {
-            self.in_hand = Some(id);
-            let Some(job) = jobs.get(id) else { continue };
-            let Some(question) = job.open_question(stage).filter(|_| job.is_active()) else {
-                self.book.skip(id);
-                agenda.mark_changed(job.region_id(stage));
-                continue;
-            };
-            let Some(executor) = self.executor_to_ask(job, stage, fleet, admission) else {
-                self.book.set_unanswerable(id, stage);
-                continue;
-            };
-            self.book.set_asked(id, stage, executor);
-            self.at_work.entry(executor).or_default().insert((id, stage));
-            briefings.send_job(executor, job, agenda);
-            briefings.send_answers(executor, job, stage, agenda);
-            agenda.order(executor, Order::Ask { job: id, stage, question });
-        }
-        self.in_hand = None;
-    }
-
-    /// The job whose question was being asked, if [`Self::ask`] has panicked.
-    pub fn job_in_hand(&self) -> Option<JobId> {
-        self.in_hand
+        let Some(job) = jobs.get(id) else { return };
+        let Some(question) = job.open_question(stage).filter(|_| job.is_active()) else {
+            self.book.skip(id);
+            return agenda.mark_changed(job.region_id(stage));
+        };
+        let Some(executor) = self.executor_to_ask(job, stage, fleet, admission) else {
+            return self.book.set_unanswerable(id, stage);
+        };
+        self.book.set_asked(id, stage, executor);
+        self.at_work.entry(executor).or_default().insert((id, stage));
+        briefings.send_job(executor, job, agenda);
+        briefings.send_answers(executor, job, stage, agenda);
+        agenda.order(executor, Order::Ask { job: id, stage, question });
     }
 
     /// Returns whether the job still wanted an answer from this executor.

@@ -5,7 +5,16 @@ const STAGE: StageId = StageId(0);
 
 /// Returns who has been asked.
 fn ask(questions: &mut Questions, floor: &mut Floor) -> Vec<ExecutorId> {
-    questions.ask(&floor.jobs, &floor.fleet, &mut Briefings::default(), &floor.admission, &mut floor.agenda);
+    while let Some(due) = questions.next_due() {
+        questions.ask(
+            due,
+            &floor.jobs,
+            &floor.fleet,
+            &mut Briefings::default(),
+            &floor.admission,
+            &mut floor.agenda,
+        );
+    }
     floor
         .orders()
         .into_iter()
